@@ -1,0 +1,90 @@
+"""Times each contender for a piece of work, and ends the run with a table of ratios."""
+
+import collections
+
+import pytest
+import torch
+
+GRAPH_CALLS = 5  # calls in one CUDA graph, to hide the cost of launching it
+
+_seconds = collections.defaultdict(dict)
+_notes = collections.defaultdict(dict)
+_skipped = set()
+
+
+@pytest.fixture(autouse=True)
+def _fresh():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def device(request):
+    torch.backends.cudnn.benchmark = True
+    # A graph can only be captured from a side stream, and autograd stays on its first stream.
+    with torch.cuda.stream(torch.cuda.Stream() if request.param == "cuda" else None):
+        yield torch.device(request.param)
+
+
+def _synchronised(run):
+    def finish():
+        run()
+        torch.cuda.synchronize()
+
+    return finish
+
+
+def _as_graph(run):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+        for _ in range(GRAPH_CALLS):
+            run()
+    return graph.replay
+
+
+@pytest.fixture
+def measure(benchmark, device):
+    """`measure(work, who, run)` times `run()`. `who` is "ours" or a peer's name.
+
+    On a GPU every contender is replayed as a CUDA graph, unless `graph` is false. `moved` is the
+    fewest bytes that the work must read and write; `note` is shown beside the time.
+    """
+
+    def time(work, who, run, *, moved=None, note="", graph=True, rounds=20):
+        calls = 1
+        for _ in range(2):
+            run()
+        if device.type == "cuda":
+            if graph:
+                run, calls = _as_graph(run), GRAPH_CALLS
+            run = _synchronised(run)
+        work = f"{device.type}: {work}"
+        benchmark.group = work
+        benchmark.pedantic(run, rounds=rounds, warmup_rounds=1)
+        seconds = benchmark.stats.stats.min / calls
+        if moved:
+            note = f"{moved / seconds / 1e9:.0f} GB/s {note}"
+        benchmark.extra_info.update(who=who, seconds=seconds, note=note)
+        _seconds[work][who], _notes[work][who] = seconds, note
+
+    return time
+
+
+def pytest_runtest_logreport(report):
+    if report.skipped:
+        _skipped.add(report.longrepr[2].removeprefix("Skipped: "))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_terminal_summary(terminalreporter):
+    result = yield
+    write = terminalreporter.write_line
+    terminalreporter.section("fastest round of each, and its ratio to ours")
+    for work, times in _seconds.items():
+        write(work)
+        for who, seconds in times.items():
+            ratio = f"{seconds / times['ours']:7.2f}x" if "ours" in times else ""
+            write(f"    {who:<28}{seconds * 1e3:10.3f} ms {ratio}  {_notes[work][who]}")
+    for reason in sorted(_skipped):
+        write(f"skipped: {reason}")
+    return result

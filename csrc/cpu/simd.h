@@ -1,0 +1,125 @@
+// One vector type for every instruction set. All intrinsics live here.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+namespace uwk {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+
+using Vec = float __attribute__((vector_size(4 * kLanes)));
+using IntVec = std::int32_t __attribute__((vector_size(4 * kLanes)));
+
+#define UWK_INLINE inline __attribute__((always_inline))
+
+UWK_INLINE Vec splat(float value) { return value - Vec{}; }
+
+UWK_INLINE IntVec lane_index() {
+  IntVec index;
+  for (int lane = 0; lane < kLanes; ++lane) index[lane] = lane;
+  return index;
+}
+
+UWK_INLINE Vec load(const float* from) {
+  Vec value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+UWK_INLINE void store(float* to, Vec value) { std::memcpy(to, &value, sizeof value); }
+
+// The first `count` lanes (all of them, if there are fewer). The others read as 0.
+UWK_INLINE Vec load(const float* from, std::int64_t count) {
+  if (count >= kLanes) [[likely]]
+    return load(from);
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps((1u << count) - 1, from);
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(from, __m256i(lane_index() < int(count)));
+#else
+  Vec value{};
+  for (int lane = 0; lane < count; ++lane) value[lane] = from[lane];
+  return value;
+#endif
+}
+
+UWK_INLINE void store(float* to, Vec value, std::int64_t count) {
+  if (count >= kLanes) [[likely]]
+    return store(to, value);
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, (1u << count) - 1, value);
+#else
+  for (int lane = 0; lane < count; ++lane) to[lane] = value[lane];
+#endif
+}
+
+// a * b + c, in one rounding where the hardware can.
+UWK_INLINE Vec fma(Vec a, Vec b, Vec c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+// Bit i says whether lane i of a is at least that of b.
+UWK_INLINE std::uint32_t bits_at_least(Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(Vec(a >= b));
+#elif defined(__x86_64__)
+  return _mm_movemask_ps(Vec(a >= b));
+#else
+  const IntVec bits = (a >= b) & IntVec{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
+UWK_INLINE float sum_lanes(Vec value) {
+  float sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += value[lane];
+  return sum;
+}
+
+// a0 b0 a1 b1 ... from the low (Half = 0) or high (Half = 1) halves of a and b.
+template <int Half>
+UWK_INLINE Vec interleave(Vec a, Vec b) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) {
+    return __builtin_shufflevector(a, b, (Half * kLanes / 2 + I / 2 + I % 2 * kLanes)...);
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
+UWK_INLINE void transpose(Vec (&rows)[kLanes]) {
+#pragma GCC unroll 4
+  for (int round = 1; round < kLanes; round *= 2) {
+    Vec next[kLanes];
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes / 2; ++i) {
+      next[2 * i] = interleave<0>(rows[i], rows[i + kLanes / 2]);
+      next[2 * i + 1] = interleave<1>(rows[i], rows[i + kLanes / 2]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
+  }
+}
+
+}  // namespace uwk

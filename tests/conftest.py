@@ -1,0 +1,58 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+import torch
+
+import uwkernels
+from uwkernels.backends import cpu_isas
+
+HAS_GPU = torch.cuda.is_available()
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when a kernel is defined
+
+# The references are the oracles, so they must not round to TF32.
+torch.backends.cudnn.conv.fp32_precision = "ieee"
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=15,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=[*cpu_isas(), "cuda" if HAS_GPU else "triton"])
+def device(request):
+    """Runs a test on each back end, and gives the device for its tensors."""
+    if request.param == "cuda":
+        yield torch.device("cuda", 0)
+        return
+    if request.param == "triton":
+        pytest.importorskip("triton")
+    with uwkernels.backend(request.param):
+        yield torch.device("cpu")
+
+
+@pytest.fixture(params=[torch.float32, torch.float16, torch.bfloat16], ids=str)
+def dtype(request, device):
+    if request.param == torch.bfloat16 and uwkernels.backends.uses_triton(torch.empty(0)):
+        pytest.skip("Triton's interpreter rounds bfloat16 wrongly")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data and golden results, which is not part of the project."""
+    if "UWK_DATA" not in os.environ:
+        pytest.skip("UWK_DATA is not set")
+    return Path(os.environ["UWK_DATA"])

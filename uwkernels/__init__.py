@@ -1,0 +1,11 @@
+"""Fast PyTorch kernels for spiking and wavelet networks."""
+
+import pkgutil
+
+# In a checkout this folder hides the installed copy, which holds the compiled modules.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+from uwkernels import nn, ops
+from uwkernels.backends import backend
+
+__all__ = ["backend", "nn", "ops"]

@@ -1,0 +1,94 @@
+"""Which implementation serves a tensor: C++, Triton or the PyTorch reference."""
+
+import ctypes
+import functools
+import importlib
+import importlib.util
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+_OLDEST_GPU = (8, 0)  # Triton's own limit
+
+_forced: str | None = None
+
+
+@functools.cache
+def _load(isa: str) -> ModuleType:
+    module = importlib.import_module(f"uwkernels._cpu_{isa}")
+    parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+    module.set_thread_pool(ctypes.cast(parallel_for, ctypes.c_void_p).value)
+    return module
+
+
+@functools.cache
+def cpu_isas() -> tuple[str, ...]:
+    """The instruction sets that this CPU can run, slowest first."""
+    return tuple(_load("baseline").supported_isas())
+
+
+@functools.cache
+def default_isa() -> str:
+    """The fastest instruction set, or the one that `UWK_ISA` names."""
+    isa = os.environ.get("UWK_ISA") or cpu_isas()[-1]
+    if isa not in cpu_isas():
+        raise ValueError(f"UWK_ISA: expected one of {cpu_isas()} on this CPU, got {isa!r}")
+    return isa
+
+
+def native() -> ModuleType:
+    """The C++ kernels."""
+    return _load(_forced if _forced in cpu_isas() else default_isa())
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Within the block, and in every thread, run the ops on the named back end.
+
+    `"reference"` is plain PyTorch. `"baseline"`, `"avx2"` and `"avx512"` choose among the CPU
+    kernels. `"triton"` sends CPU tensors to the Triton kernels, and needs `TRITON_INTERPRET=1`.
+    """
+    global _forced
+    names = ("reference", "triton", *cpu_isas())
+    if name not in names:
+        raise ValueError(f"backend: expected one of {names}, got {name!r}")
+    previous, _forced = _forced, name
+    try:
+        yield
+    finally:
+        _forced = previous
+
+
+@functools.cache
+def _gpu_has_kernels(index: int) -> bool:
+    return (
+        torch.version.hip is None
+        and importlib.util.find_spec("triton") is not None
+        and torch.cuda.get_device_capability(index) >= _OLDEST_GPU
+    )
+
+
+@torch.compiler.assume_constant_result
+def _device_has_kernels(device: torch.device) -> bool:
+    return device.type == "cpu" or (device.type == "cuda" and _gpu_has_kernels(device.index))
+
+
+def uses_reference(x: Tensor) -> bool:
+    """Whether a public op must run its reference for `x`."""
+    return _forced == "reference" or x.dtype == torch.float64 or not _device_has_kernels(x.device)
+
+
+def uses_triton(x: Tensor) -> bool:
+    return x.is_cuda or _forced == "triton"
+
+
+_import = functools.cache(importlib.import_module)
+
+
+def kernels(family: str, x: Tensor) -> ModuleType:
+    """A family's `cpu` or `gpu` module. They offer the same functions; Triton loads on demand."""
+    return _import(f"uwkernels.ops.{family}.{'gpu' if uses_triton(x) else 'cpu'}")

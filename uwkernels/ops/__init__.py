@@ -1,0 +1,1 @@
+"""The ops. Time comes first: `[T, N, C, H, W]`."""

@@ -1,0 +1,45 @@
+"""Argument checks. Each message names the op, what it expected and what it got."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+
+
+def check_float(op: str, name: str, x: Tensor, layout: str | None = None) -> None:
+    """`x` is a float tensor, with as many dimensions as a `layout` such as "N, C, H, W" has."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{op}: expected {name} to be a tensor, got {type(x).__name__}")
+    if x.dtype not in FLOATS:
+        raise TypeError(f"{op}: expected {name} to have a floating-point dtype, got {x.dtype}")
+    if layout is not None and x.ndim != layout.count(",") + 1:
+        raise ValueError(f"{op}: expected {name} of shape [{layout}], got {list(x.shape)}")
+
+
+def check_device(op: str, name: str, x: Tensor, device: torch.device) -> None:
+    if x.device != device:
+        raise ValueError(f"{op}: expected {name} on {device}, got it on {x.device}")
+
+
+def check_operand(
+    op: str, name: str, x: Tensor | None, shape: Sequence[int], device: torch.device
+) -> None:
+    """`x`, if given, is a float tensor of this shape on this device."""
+    if x is None:
+        return
+    check_float(op, name, x)
+    if tuple(x.shape) != tuple(shape):
+        raise ValueError(f"{op}: expected {name} of shape {list(shape)}, got {list(x.shape)}")
+    check_device(op, name, x, device)
+
+
+def as_pair(op: str, name: str, value: int | Sequence[int], least: int) -> tuple[int, int]:
+    """A size given once, or for height and width."""
+    pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
+    if len(pair) != 2 or not all(isinstance(n, int) and least <= n < 2**24 for n in pair):
+        raise ValueError(
+            f"{op}: expected {name} to be one or two integers from {least} to 2**24, got {value!r}"
+        )
+    return pair[0], pair[1]
