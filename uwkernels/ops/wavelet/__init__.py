@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from uwkernels.backends import uses_reference
 from uwkernels.ops.checks import as_pair, check_float, check_operand
-from uwkernels.ops.wavelet import reference
-from uwkernels.ops.wavelet.layout import memory_format
+from uwkernels.ops.wavelet import reference, registration
+from uwkernels.ops.wavelet.layout import dense
 
 __all__ = ["haar_dwt", "haar_idwt", "wavelet_conv2d"]
+
+_LARGEST_KERNEL = 9  # the kernels unroll their taps
 
 
 def _check_images(op: str, name: str, x: Tensor) -> None:
@@ -24,7 +27,9 @@ def haar_dwt(x: Tensor) -> Tensor:
     vertical and diagonal details. An odd size gets a last row or column of zeros.
     """
     _check_images("haar_dwt", "x", x)
-    return reference.haar_dwt(x).contiguous(memory_format=memory_format(x))
+    if uses_reference(x):
+        return dense(reference.haar_dwt(x), like=x)
+    return registration.haar_dwt(x)
 
 
 def haar_idwt(bands: Tensor, output_size: int | Sequence[int] | None = None) -> Tensor:
@@ -44,7 +49,9 @@ def haar_idwt(bands: Tensor, output_size: int | Sequence[int] | None = None) -> 
                 f"{op}: expected output_size to be {(height, width)} or one less, got {size}"
             )
         height, width = size
-    return reference.haar_idwt(bands, height, width).contiguous(memory_format=memory_format(bands))
+    if uses_reference(bands):
+        return dense(reference.haar_idwt(bands, height, width), like=bands)
+    return registration.haar_idwt(bands, height, width)
 
 
 def _checked_scale(
@@ -105,5 +112,10 @@ def wavelet_conv2d(
         names = ("base_weight", "base_scale")
         base_scale = _checked_scale(x, names, base_weight, base_scale, 1, size)
         check_operand(op, "bias", bias, (x.shape[1],), x.device)
-    y = reference.wavelet_conv2d(x, weights, scales, base_weight, base_scale, bias, stride)
-    return y.contiguous(memory_format=memory_format(x))
+    levels = len(weights)
+    if uses_reference(x) or not levels or size > _LARGEST_KERNEL:
+        y = reference.wavelet_conv2d(x, weights, scales, base_weight, base_scale, bias, stride)
+        return dense(y, like=x)
+    if base_weight is not None and base_scale is not None:
+        weights, scales = [*weights, base_weight], [*scales, base_scale]
+    return registration.wavelet_conv2d(x, weights, scales, bias, levels, stride)
