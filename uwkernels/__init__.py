@@ -7,5 +7,6 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 
 from uwkernels import nn, ops
 from uwkernels.backends import backend
+from uwkernels.freezing import freeze
 
-__all__ = ["backend", "nn", "ops"]
+__all__ = ["backend", "freeze", "nn", "ops"]

@@ -94,6 +94,15 @@ UWK_INLINE std::uint32_t bits_at_least(Vec a, Vec b) {
 #endif
 }
 
+// The index of the lowest set bit, or 64.
+UWK_INLINE std::uint64_t lowest_bit(std::uint64_t bits) {
+#if defined(__BMI__)
+  return _tzcnt_u64(bits);
+#else
+  return bits ? __builtin_ctzll(bits) : 64;
+#endif
+}
+
 UWK_INLINE float sum_lanes(Vec value) {
   float sum = 0;
   for (int lane = 0; lane < kLanes; ++lane) sum += value[lane];

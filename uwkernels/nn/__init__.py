@@ -1,5 +1,8 @@
 """The ops as modules."""
 
+from uwkernels.nn.neuron import IF, LIF
+from uwkernels.nn.sebn import NormFire, SeBN
+from uwkernels.nn.spikes import PerStep, SpikeConv2d, SpikeDenoiser
 from uwkernels.nn.wavelet import WTConv2d
 
-__all__ = ["WTConv2d"]
+__all__ = ["IF", "LIF", "NormFire", "PerStep", "SeBN", "SpikeConv2d", "SpikeDenoiser", "WTConv2d"]

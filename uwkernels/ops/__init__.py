@@ -1,5 +1,31 @@
 """The ops. Time comes first: `[T, N, C, H, W]`."""
 
+from uwkernels.ops.denoise import spike_denoise
+from uwkernels.ops.neuron import if_neuron, lif_neuron
+from uwkernels.ops.packing import (
+    PackedSpikes,
+    concat_channels,
+    pack_spikes,
+    split_channels,
+    unpack_spikes,
+)
+from uwkernels.ops.sebn import fold_sebn, sebn
+from uwkernels.ops.spike_conv import spike_conv2d
 from uwkernels.ops.wavelet import haar_dwt, haar_idwt, wavelet_conv2d
 
-__all__ = ["haar_dwt", "haar_idwt", "wavelet_conv2d"]
+__all__ = [
+    "PackedSpikes",
+    "concat_channels",
+    "fold_sebn",
+    "haar_dwt",
+    "haar_idwt",
+    "if_neuron",
+    "lif_neuron",
+    "pack_spikes",
+    "sebn",
+    "spike_conv2d",
+    "spike_denoise",
+    "split_channels",
+    "unpack_spikes",
+    "wavelet_conv2d",
+]

@@ -1,0 +1,73 @@
+// One step of a neuron on a vector, for every kernel that fires.
+#pragma once
+
+#include <array>
+
+#include "cpu/simd.h"
+
+namespace uwk {
+
+using RuleValues = std::array<float, 8>;  // in the order of uwkernels/ops/neuron/rule.py
+
+// e^x for x <= 0, to about one unit in the last place. NaN stays NaN.
+UWK_INLINE Vec exp_negative(Vec x) {
+  constexpr float kRound = 12582912.f;  // adding 1.5 * 2^23 leaves an integer in the low bits
+  const Vec shifted = fma(x, splat(1.44269504f), splat(kRound)), n = shifted - kRound;
+  const Vec r = fma(n, splat(2.12194440e-4f), fma(n, splat(-0.693359375f), x));
+  Vec series = splat(1.f / 720);
+  for (float term : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f})
+    series = fma(series, r, splat(term));
+  // Denormal gradients would slow down every kernel that they reach.
+  return x < -60.f ? Vec{} : series * Vec((IntVec(shifted) + 127) << 23);
+}
+
+struct Neuron {
+  float threshold, rest, tau, alpha;
+  bool soft_reset, decay_input, atan, detach_reset;
+
+  explicit Neuron(const RuleValues& rule)
+      : threshold(rule[0]),
+        rest(rule[1]),
+        tau(rule[3]),
+        alpha(rule[6]),
+        soft_reset(rule[2]),
+        decay_input(rule[4]),
+        atan(rule[5]),
+        detach_reset(rule[7]) {}
+
+  UWK_INLINE Vec charge(Vec v, Vec current) const {
+    if (tau == 0) return v + current;
+    return decay_input ? v + (current - (v - rest)) / tau : v - (v - rest) / tau + current;
+  }
+
+  UWK_INLINE Vec spike(Vec charged) const { return charged >= threshold ? splat(1) : Vec{}; }
+  UWK_INLINE std::uint32_t spike_bits(Vec charged) const {
+    return bits_at_least(charged, splat(threshold));
+  }
+
+  UWK_INLINE Vec discharge(Vec charged) const {
+    // Times 0, so that an infinite potential becomes NaN as in the reference.
+    const Vec after = soft_reset ? charged - threshold : fma(charged, Vec{}, splat(rest));
+    return charged >= threshold ? after : charged;
+  }
+
+  // Returns the current's gradient, and moves grad_v from after the step to before it.
+  UWK_INLINE Vec backward(Vec charged, Vec grad_spike, Vec& grad_v) const {
+    const Vec z = alpha * (charged - threshold);
+    Vec slope;
+    if (atan) {
+      slope = 0.5f * alpha / fma(2.4674011f * z, z, splat(1));  // (pi / 2)^2
+    } else {
+      const Vec e = exp_negative(z < 0 ? z : -z);
+      slope = alpha * e / ((1 + e) * (1 + e));
+    }
+    if (!detach_reset) grad_spike += grad_v * (soft_reset ? splat(-threshold) : rest - charged);
+    const Vec grad = fma(grad_spike, slope, soft_reset ? grad_v : grad_v * (1 - spike(charged)));
+    if (tau == 0) return grad_v = grad;
+    const Vec leaked = grad * (1 / tau);
+    grad_v = grad - leaked;
+    return decay_input ? leaked : grad;
+  }
+};
+
+}  // namespace uwk

@@ -1,0 +1,110 @@
+// A convolution's windows as strings of bits. With them it is a product of bits and floats,
+// whatever its kernel size, stride, padding, dilation and groups.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "bits.h"
+#include "cpu/kernel.h"
+
+namespace uwk::conv {
+
+using u64 = std::uint64_t;
+using GeometryValues = std::array<i64, 11>;  // as in uwkernels/ops/spike_conv/geometry.py
+
+struct Geometry {
+  i64 in_channels, out_channels, kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilation_h,
+      dilation_w, groups;
+
+  static Geometry from(const GeometryValues& values) { return std::bit_cast<Geometry>(values); }
+
+  i64 taps() const { return kernel_h * kernel_w; }
+  i64 group_in() const { return in_channels / groups; }
+  i64 group_out() const { return out_channels / groups; }
+  i64 tap_bytes() const { return ceil_div(group_in(), 8); }
+  i64 patch_words() const { return ceil_div(taps() * tap_bytes(), 8); }
+  i64 out_h(i64 h) const {
+    return (h + 2 * pad_h - dilation_h * (kernel_h - 1) - 1) / stride_h + 1;
+  }
+  i64 out_w(i64 w) const {
+    return (w + 2 * pad_w - dilation_w * (kernel_w - 1) - 1) / stride_w + 1;
+  }
+};
+
+// The patches of up to `capacity` entries: an entry is an output pixel at a step. A patch is the
+// group's channels at each tap in turn, in whole bytes. Word w of entry e is at(w)[e].
+class Patches {
+ public:
+  // `words` is contiguous, of shape [T, N, H, W, words].
+  Patches(View<const Word> words, const Geometry& shape, i64 capacity)
+      : words_(words), shape_(shape), capacity_(capacity), bits_(shape.patch_words() * capacity) {}
+
+  u64* at(i64 word) { return &bits_[word * capacity_]; }
+  i64 capacity() const { return capacity_; }
+
+  // Entry t * spacing + p becomes pixel first + p at step t. Pixels count on through the images,
+  // and on into the next steps.
+  void gather(i64 group, i64 first, i64 pixels, i64 steps, i64 spacing) {
+    const i64 out_h = shape_.out_h(words_.size[2]), out_w = shape_.out_w(words_.size[3]);
+    const i64 bytes = shape_.tap_bytes();
+    for (i64 p = 0; p < pixels;) {
+      const i64 line = (first + p) / out_w, x = (first + p) % out_w;
+      const Segment segment{group, line / out_h, line % out_h, x, std::min(out_w - x, pixels - p),
+                            p,     steps,        spacing};
+      if (bytes % 8 == 0)
+        copy<u64>(segment);
+      else if (bytes % 4 == 0)
+        copy<std::uint32_t>(segment);
+      else if (bytes % 2 == 0)
+        copy<std::uint16_t>(segment);
+      else
+        copy<std::uint8_t>(segment);
+      p += segment.length;
+    }
+  }
+
+ private:
+  // Output pixels in one row.
+  struct Segment {
+    i64 group, image, y, x, length, entry, steps, spacing;
+  };
+
+  template <typename Unit>
+  void copy(const Segment s) {
+    const Geometry g = shape_;
+    const i64 height = words_.size[2], width = words_.size[3], pixel_bytes = 4 * words_.size[4];
+    const i64 step_bytes = words_.size[1] * height * width * pixel_bytes;
+    const i64 hop = g.stride_w * pixel_bytes, tap_bytes = g.tap_bytes();
+    const auto* source = reinterpret_cast<const char*>(words_.data) + s.group * tap_bytes;
+    for (i64 kx = 0; kx < g.kernel_w; ++kx) {
+      const i64 x = s.x * g.stride_w - g.pad_w + kx * g.dilation_w;
+      const i64 begin = std::clamp<i64>(ceil_div(-x, g.stride_w), 0, s.length);
+      const i64 inside = std::clamp<i64>(ceil_div(width - x, g.stride_w), begin, s.length);
+      for (i64 ky = 0; ky < g.kernel_h; ++ky) {
+        const i64 y = s.y * g.stride_h - g.pad_h + ky * g.dilation_h;
+        const i64 end = 0 <= y && y < height ? inside : begin;
+        const i64 corner = ((s.image * height + y) * width + x) * pixel_bytes;
+        for (i64 byte = 0; byte < tap_bytes; byte += sizeof(Unit)) {
+          const i64 place = (ky * g.kernel_w + kx) * tap_bytes + byte;
+          char* to = reinterpret_cast<char*>(at(place / 8) + s.entry) + place % 8;
+          for (i64 t = 0; t < s.steps; ++t, to += 8 * s.spacing) {
+            const i64 from = corner + t * step_bytes + byte;
+            for (i64 p = 0; p < begin; ++p) std::memset(to + 8 * p, 0, sizeof(Unit));
+            for (i64 p = begin; p < end; ++p)
+              std::memcpy(to + 8 * p, source + (from + p * hop), sizeof(Unit));
+            for (i64 p = end; p < s.length; ++p) std::memset(to + 8 * p, 0, sizeof(Unit));
+          }
+        }
+      }
+    }
+  }
+
+  View<const Word> words_;
+  Geometry shape_;
+  i64 capacity_;
+  std::vector<u64> bits_;
+};
+
+}  // namespace uwk::conv

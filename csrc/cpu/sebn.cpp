@@ -1,0 +1,67 @@
+// SeBN's sums, and the scale and shift that serve both its passes.
+#include "cpu/grid.h"
+
+namespace uwk::sebn {
+
+using In = View<const float>;
+
+void moments(In x, bool channels_last, View<float> mean, View<float> var) {
+  const i64 steps = x.size[0], channels = x.size[3];
+  // Sums are taken about each channel's first value, so that a large mean does not drown the rest.
+  for (i64 t = 0; t < steps; ++t)
+    for (i64 c = 0; c < channels; ++c) *mean.at(t, c) = *x.at(t, 0, 0, c);
+  const In pivots{mean.data, mean.size, mean.stride, mean.ndim};
+  const auto totals = sum_runs(x.size, steps, channels_last, [&] {
+    return [&](const Run run, Sums& sums) {
+      for (i64 t = 0; t < steps; ++t) {
+        const float *values = run.in(x, t), *pivot = run.row(pivots, t);
+        for (int i = 0; i < run.vectors(); ++i) {
+          const Vec offset = run.read(values, i) - run.entries(pivot, i);
+          const Vec real = lane_index() < int(run.lanes(i)) ? offset : Vec{};
+          sums.add(run, t, i, real, real * real);
+        }
+      }
+    };
+  });
+  const double count = x.size[1] * x.size[2];
+  for (i64 i = 0; i < steps * channels; ++i) {
+    const double offset = totals[i] / count;
+    mean.data[i] += offset;
+    var.data[i] = std::max(totals[steps * channels + i] / count - offset * offset, 0.0);
+  }
+}
+UWK_KERNEL(moments);
+
+void gradient_sums(In x, In grad, bool channels_last, View<float> out) {
+  const auto totals = sum_runs(x.size, x.size[0], channels_last, [&] {
+    return [&](const Run run, Sums& sums) {
+      for (i64 t = 0; t < x.size[0]; ++t) {
+        const float *values = run.in(x, t), *grads = run.in(grad, t);
+        for (int i = 0; i < run.vectors(); ++i)
+          sums.add(run, t, i, run.read(grads, i), run.read(grads, i) * run.read(values, i));
+      }
+    };
+  });
+  std::copy(totals.begin(), totals.end(), out.data);
+}
+UWK_KERNEL(gradient_sums);
+
+void affine(In x, In scale, In shift, In other, In other_scale, bool channels_last,
+            View<float> out) {
+  prefer_huge_pages(out);
+  Tiles(x.size, channels_last).for_each_run([&](const Run run) {
+    for (i64 t = 0; t < x.size[0]; ++t) {
+      const float *values = run.in(x, t), *scales = run.row(scale, t), *shifts = run.row(shift, t);
+      const float *others = run.in(other, t), *other_scales = run.row(other_scale, t);
+      float* to = run.in(out, t);
+      for (int i = 0; i < run.vectors(); ++i) {
+        Vec y = run.read(values, i) * run.entries(scales, i) + run.entries(shifts, i);
+        if (others) y = fma(run.read(others, i), run.entries(other_scales, i), y);
+        run.write(to, i, y);
+      }
+    }
+  });
+}
+UWK_KERNEL(affine);
+
+}  // namespace uwk::sebn

@@ -1,0 +1,84 @@
+// The inner loop of the spike convolution: add up the rows of floats that set bits select.
+#pragma once
+
+#include "cpu/kernel.h"
+#include "cpu/simd.h"
+
+namespace uwk::conv {
+
+constexpr i64 kRowsPerWord = 65;  // one for each bit, then zeros: what a word of 0 selects
+constexpr int kMostVectors = 8;
+constexpr i64 kEntryMultiple = 4;
+
+// How many words' rows of this width fit in the L1 cache together.
+inline i64 words_in_cache(i64 width) { return std::max<i64>(128 / width, 1); }
+
+// sums[e] += rows[w][b] for every bit b set in bits[w][e].
+struct Selection {
+  const std::uint64_t* bits;
+  i64 bits_stride, words;
+  i64 entries;  // a multiple of kEntryMultiple
+  const float* rows;
+  float* sums;
+  i64 width;  // of rows and sums
+  bool from_zero;
+};
+
+// Narrow rows leave registers free, and a loop's end is hard to predict. So several entries go
+// through the loop together until all are done.
+template <int kVectors, int kTogether = (kVectors <= 2   ? 4
+                                         : kVectors <= 4 ? 2
+                                                         : 1)>
+void add_columns(const Selection s, i64 column) {
+  const i64 width = s.width;
+  for (i64 entry = 0; entry < s.entries; entry += kTogether) {
+    float* const out = s.sums + entry * width + column;
+    Vec sums[kTogether][kVectors];
+#pragma GCC unroll 16
+    for (int i = 0; i < kTogether * kVectors; ++i)
+      sums[i / kVectors][i % kVectors] =
+          s.from_zero ? Vec{} : load(out + i / kVectors * width + i % kVectors * kLanes);
+
+    for (i64 word = 0; word < s.words; ++word) {
+      const float* const rows = s.rows + word * kRowsPerWord * width + column;
+      std::uint64_t bits[kTogether], left = 0;
+#pragma GCC unroll 4
+      for (int e = 0; e < kTogether; ++e)
+        left |= bits[e] = s.bits[word * s.bits_stride + entry + e];
+      while (left) {
+        left = 0;
+#pragma GCC unroll 4
+        for (int e = 0; e < kTogether; ++e) {
+          const float* row = rows + lowest_bit(bits[e]) * width;
+          left |= bits[e] &= bits[e] - 1;
+#pragma GCC unroll 8
+          for (int v = 0; v < kVectors; ++v) sums[e][v] += load(row + v * kLanes);
+        }
+      }
+    }
+
+#pragma GCC unroll 16
+    for (int i = 0; i < kTogether * kVectors; ++i)
+      store(out + i / kVectors * width + i % kVectors * kLanes, sums[i / kVectors][i % kVectors]);
+  }
+}
+
+inline void add_selected_rows(const Selection& s) {
+  static constexpr void (*kByVectors[])(Selection, i64) = {
+      add_columns<1>, add_columns<2>, add_columns<3>, add_columns<4>,
+      add_columns<5>, add_columns<6>, add_columns<7>, add_columns<8>};
+  for (i64 column = 0; column < s.width; column += kMostVectors * kLanes)
+    kByVectors[std::min<i64>((s.width - column) / kLanes, kMostVectors) - 1](s, column);
+}
+
+// Zeroed floats, aligned for vectors.
+class Floats {
+ public:
+  explicit Floats(i64 count) : vectors_(ceil_div(count, kLanes)) {}
+  float* at(i64 index) { return reinterpret_cast<float*>(vectors_.data()) + index; }
+
+ private:
+  std::vector<Vec> vectors_;
+};
+
+}  // namespace uwk::conv

@@ -1,0 +1,198 @@
+// Packing, unpacking and the denoiser. Both nvcc and NVRTC compile this file, so the entry points
+// have C names and only 64-bit parameters. Grids may be cut short in y and z.
+#include "bits.h"
+
+#ifndef __CUDACC_RTC__
+#undef NDEBUG
+#include <cassert>
+#endif
+
+namespace uwk {
+
+using i64 = long long;
+
+template <typename T, int kCount>
+struct alignas(sizeof(T) * kCount) Bundle {
+  T item[kCount];
+};
+
+// Spikes of shape [steps, images, positions, channels], and their contiguous words.
+template <typename Bits>
+struct Grid {
+  Word* words;
+  Bits* spikes;
+  i64 steps, images, positions, channels;
+  i64 step_stride, image_stride, position_stride, channel_stride;
+  Encoding<Bits> encoding;
+
+  __device__ i64 word_count() const { return (channels + 31) / 32; }
+};
+
+constexpr int kRowsPerThread = 4;
+
+// Aligned channels-last spikes: a thread moves 8 channels, one byte of bits, at several positions.
+template <bool kPack, typename Bits>
+__device__ void convert_rows(Grid<Bits> g) {
+  const i64 bytes = 4 * g.word_count();
+  const i64 first = i64(blockIdx.x) * blockDim.y * kRowsPerThread + threadIdx.y;
+  for (i64 t = blockIdx.z; t < g.steps; t += gridDim.z) {
+    for (i64 byte = blockIdx.y * blockDim.x + threadIdx.x; byte < bytes;
+         byte += gridDim.y * blockDim.x) {
+      auto* bits = reinterpret_cast<unsigned char*>(g.words) + t * g.positions * bytes + byte;
+      Bits* spikes = g.spikes + t * g.step_stride + 8 * byte;
+      const bool real = 8 * byte < g.channels;
+      Bundle<Bits, 8> values[kRowsPerThread] = {};
+      Word packed[kRowsPerThread] = {};
+#pragma unroll
+      for (int row = 0; row < kRowsPerThread; ++row) {
+        const i64 p = first + row * blockDim.y;
+        if (p >= g.positions || !real) continue;
+        if (kPack)
+          values[row] = *reinterpret_cast<Bundle<Bits, 8>*>(spikes + p * g.position_stride);
+        else
+          packed[row] = bits[p * bytes];
+      }
+      Bits not_0_or_1 = 0;
+#pragma unroll
+      for (int row = 0; row < kRowsPerThread; ++row) {
+        const i64 p = first + row * blockDim.y;
+#pragma unroll
+        for (int bit = 0; bit < 8; ++bit) {
+          Bits& value = values[row].item[bit];
+          if (kPack) {
+            packed[row] |= g.encoding.to_bit(value) << bit;
+            not_0_or_1 |= g.encoding.fault(value);
+          } else {
+            value = g.encoding.from_bit(packed[row], bit);
+          }
+        }
+        if (p >= g.positions) continue;
+        if (kPack)
+          bits[p * bytes] = packed[row];
+        else if (real)
+          *reinterpret_cast<Bundle<Bits, 8>*>(spikes + p * g.position_stride) = values[row];
+      }
+      assert(!not_0_or_1 && "uwkernels: expected spikes of 0 or 1");
+    }
+  }
+}
+
+// Any strides: a thread moves one word, and its neighbours those of the next positions.
+template <bool kPack, typename Bits>
+__device__ void convert_any(Grid<Bits> g) {
+  const i64 site = i64(blockIdx.x) * blockDim.x + threadIdx.x, sites = g.images * g.positions;
+  if (site >= sites) return;
+  const i64 offset = site / g.positions * g.image_stride + site % g.positions * g.position_stride;
+  for (i64 t = blockIdx.z; t < g.steps; t += gridDim.z) {
+    for (i64 index = blockIdx.y; index < g.word_count(); index += gridDim.y) {
+      Word* word = g.words + (t * sites + site) * g.word_count() + index;
+      Bits* spikes = g.spikes + t * g.step_stride + offset + 32 * index * g.channel_stride;
+      const int count = min(32ll, g.channels - 32 * index);
+      Word packed = kPack ? 0 : *word;
+      Bits not_0_or_1 = 0;
+#pragma unroll
+      for (int bit = 0; bit < 32; ++bit, spikes += g.channel_stride) {
+        if (kPack) {
+          const Bits value = bit < count ? *spikes : 0;
+          packed |= g.encoding.to_bit(value) << bit;
+          not_0_or_1 |= g.encoding.fault(value);
+        } else if (bit < count) {
+          *spikes = g.encoding.from_bit(packed, bit);
+        }
+      }
+      if (kPack) *word = packed;
+      assert(!not_0_or_1 && "uwkernels: expected spikes of 0 or 1");
+    }
+  }
+}
+
+// A warp walks down 32 columns, and each pass runs one row behind the pass before. Neighbours
+// come by shuffle, so the three outer lanes on each side are only a halo.
+template <int kWords>
+__device__ void denoise(const Word* words, Word* out, i64 images, int height, int width, int count,
+                        i64 channels, int rows) {
+  using Words = Bundle<Word, kWords>;
+  constexpr int kHalo = 3, kColumns = 32 - 2 * kHalo, kAhead = 6;
+  const int lane = threadIdx.x, warp = blockIdx.x * blockDim.y + threadIdx.y;
+  const int bundles = count / kWords, bundle = warp % bundles;
+  const int x = warp / bundles * kColumns + lane - kHalo;
+  if (x - lane + kHalo >= width) return;
+  const bool in_row = 0 <= x && x < width;
+  const bool writes = in_row && kHalo <= lane && lane < 32 - kHalo;
+  const i64 pitch = i64(width) * bundles;
+
+  for (i64 image = blockIdx.z; image < images; image += gridDim.z) {
+    const i64 column = image * height * pitch + i64(x) * bundles + bundle;
+    for (int top = blockIdx.y * rows; top < height; top += gridDim.y * rows) {
+      const int bottom = min(top + rows, height);
+      Triple above[3][kWords] = {}, row[3][kWords] = {};
+      for (int first = top - kHalo; first < bottom + kHalo; first += kAhead) {
+        Words values[kAhead] = {};
+#pragma unroll
+        for (int i = 0; i < kAhead; ++i)
+          if (in_row && unsigned(first + i) < height)
+            values[i] = reinterpret_cast<const Words*>(words)[column + (first + i) * pitch];
+#pragma unroll
+        for (int i = 0; i < kAhead; ++i) {
+#pragma unroll
+          for (int pass = 0; pass < 3; ++pass) {
+            const bool inside = in_row && unsigned(first + i - pass) < height;
+#pragma unroll
+            for (int w = 0; w < kWords; ++w) {
+              const Word middle = inside ? values[i].item[w] : denoise_border(pass);
+              const Triple below = {__shfl_up_sync(~0u, middle, 1), middle,
+                                    __shfl_down_sync(~0u, middle, 1)};
+              values[i].item[w] = denoise_word(pass, above[pass][w], row[pass][w], below);
+              above[pass][w] = row[pass][w];
+              row[pass][w] = below;
+            }
+          }
+          const int y = first + i - kHalo;
+          values[i].item[kWords - 1] &= channel_mask(channels, (bundle + 1) * kWords - 1);
+          if (writes && top <= y && y < bottom)
+            reinterpret_cast<Words*>(out)[column + y * pitch] = values[i];
+        }
+      }
+    }
+  }
+}
+
+#define UWK_CONVERT(name, function, pack, Bits)                                                    \
+  extern "C" __global__ void name(Word* words, Bits* spikes, i64 steps, i64 images, i64 positions, \
+                                  i64 channels, i64 s0, i64 s1, i64 s2, i64 s3, i64 one,           \
+                                  i64 magnitude) {                                                 \
+    function<pack, Bits>({words,                                                                   \
+                          spikes,                                                                  \
+                          steps,                                                                   \
+                          images,                                                                  \
+                          positions,                                                               \
+                          channels,                                                                \
+                          s0,                                                                      \
+                          s1,                                                                      \
+                          s2,                                                                      \
+                          s3,                                                                      \
+                          {static_cast<Bits>(one), static_cast<Bits>(magnitude)}});                \
+  }
+
+#define UWK_CONVERTERS(bytes, Bits)                           \
+  UWK_CONVERT(pack_rows_##bytes, convert_rows, true, Bits)    \
+  UWK_CONVERT(unpack_rows_##bytes, convert_rows, false, Bits) \
+  UWK_CONVERT(pack_any_##bytes, convert_any, true, Bits)      \
+  UWK_CONVERT(unpack_any_##bytes, convert_any, false, Bits)
+
+UWK_CONVERTERS(1, unsigned char)
+UWK_CONVERTERS(2, unsigned short)
+UWK_CONVERTERS(4, unsigned int)
+UWK_CONVERTERS(8, unsigned long long)
+
+#define UWK_DENOISE(n)                                                                         \
+  extern "C" __global__ void denoise_##n(const Word* words, Word* out, i64 images, i64 height, \
+                                         i64 width, i64 count, i64 channels, i64 rows) {       \
+    denoise<n>(words, out, images, height, width, count, channels, rows);                      \
+  }
+
+UWK_DENOISE(1)
+UWK_DENOISE(2)
+UWK_DENOISE(4)
+
+}  // namespace uwk

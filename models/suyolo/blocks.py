@@ -1,0 +1,95 @@
+"""SU-YOLO's building blocks. Spikes `[T, N, C, H, W]` go in and come out.
+
+Where the paper joins two halves and then fires, each half fires first. Neurons do not interact,
+so the spikes are the same, and only spikes are ever split or joined.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from uwkernels import ops
+from uwkernels.nn import IF, NormFire, PerStep, SeBN, SpikeConv2d
+
+
+def neuron() -> IF:
+    return IF(surrogate="atan", detach_reset=True)
+
+
+def conv(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> SpikeConv2d:
+    return SpikeConv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+
+
+class Unit(nn.Module):
+    """Convolution, SeBN and neuron."""
+
+    def __init__(
+        self, inputs: int, outputs: int, steps: int, size: int = 3, stride: int = 1,
+        groups: int = 1, n: int = 1,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        self.conv = conv(inputs, outputs, size, stride, groups)
+        self.fire = NormFire(SeBN(outputs, steps, n), neuron())
+
+    def forward(self, spikes: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        return self.fire(self.conv(spikes), shortcut)
+
+
+class Encoder(nn.Module):
+    """An image to spikes. The current is the same at every step, so it is computed once."""
+
+    def __init__(self, outputs: int, steps: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(3, outputs, 3, padding=1, bias=False)
+        self.fire = NormFire(SeBN(outputs, 1), neuron(), repeat=steps)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.fire(
+            self.conv(images.contiguous(memory_format=torch.channels_last)).unsqueeze(0)
+        )
+
+
+class SUBlock1(nn.Module):
+    """Halves the size and doubles the channels."""
+
+    def __init__(self, channels: int, steps: int) -> None:
+        super().__init__()
+        self.halves = (channels, channels)
+        self.entry = Unit(channels, 2 * channels, steps, stride=2)
+        self.inner = Unit(channels, channels, steps, n=2)
+        self.shortcut = nn.Sequential(conv(channels, channels, 1, 2), SeBN(channels, steps, n=2))
+
+    def forward(self, spikes: Tensor) -> Tensor:
+        waiting, active = ops.split_channels(self.entry(spikes), self.halves)
+        return ops.concat_channels([waiting, self.inner(active, self.shortcut(spikes))])
+
+
+class SUBlock2(nn.Module):
+    """Fuses features in the neck."""
+
+    def __init__(self, inputs: int, outputs: int, steps: int) -> None:
+        super().__init__()
+        self.halves = (outputs // 2, outputs // 2)
+        self.entry = Unit(inputs, outputs, steps, size=1)
+        self.inner = Unit(outputs // 2, outputs // 2, steps)
+
+    def forward(self, spikes: Tensor) -> Tensor:
+        waiting, active = ops.split_channels(self.entry(spikes), self.halves)
+        return ops.concat_channels([waiting, self.inner(active)])
+
+
+class SpikeSPP(nn.Module):
+    """Pools currents, not spikes: a maximum over bits would be nearly all ones."""
+
+    def __init__(self, channels: int, steps: int) -> None:
+        super().__init__()
+        half = channels // 2
+        self.entry = nn.Sequential(conv(channels, half, 1), SeBN(half, steps))
+        self.pool = PerStep(nn.MaxPool2d(5, 1, 2))
+        self.neuron = neuron()
+        self.exit = Unit(3 * half, channels, steps, size=1)
+
+    def forward(self, spikes: Tensor) -> Tensor:
+        currents = self.entry(spikes)
+        pooled = self.pool(currents)
+        scales = (currents, pooled, self.pool(pooled))
+        return self.exit(ops.concat_channels([self.neuron(scale) for scale in scales]))

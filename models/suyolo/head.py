@@ -1,0 +1,59 @@
+"""The detection head: from spikes to a raw map of box distributions and class logits."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from suyolo.blocks import Unit, conv
+from uwkernels.nn import SeBN, SpikeConv2d
+
+BOX_CHANNELS = 4 * 16  # a distribution over 16 bins for each side
+
+
+class PotentialReadout(nn.Module):
+    """The paper's form: the potential of a neuron that never fires, after SeBN with n = T."""
+
+    def __init__(self, inputs: int, outputs: int, steps: int, bias: float) -> None:
+        super().__init__()
+        self.conv = conv(inputs, outputs, 1)
+        self.norm = SeBN(outputs, steps, n=steps)
+        nn.init.constant_(self.norm.bias, bias / steps)
+
+    def forward(self, spikes: Tensor) -> Tensor:
+        return self.norm(self.conv(spikes)).sum(0)
+
+
+class MeanReadout(nn.Module):
+    """The form that the authors released: the mean current."""
+
+    def __init__(self, inputs: int, outputs: int, steps: int, bias: float) -> None:
+        super().__init__()
+        self.conv = SpikeConv2d(inputs, outputs, 1)
+        self.conv.bias = nn.Parameter(torch.full((outputs,), bias))
+
+    def forward(self, spikes: Tensor) -> Tensor:
+        return self.conv(spikes).mean(0)
+
+
+READOUTS = {"potential": PotentialReadout, "mean": MeanReadout}
+
+
+class Head(nn.Module):
+    def __init__(self, channels: int, classes: int, stride: int, steps: int, readout: str) -> None:
+        super().__init__()
+        hidden = min(channels, BOX_CHANNELS)
+        prior = math.log(5 / classes / (640 / stride) ** 2)  # five objects in 640 x 640 pixels
+        self.boxes = nn.Sequential(
+            Unit(channels, hidden, steps),
+            Unit(hidden, hidden, steps, groups=4),
+            READOUTS[readout](hidden, BOX_CHANNELS, steps, 1.0),
+        )
+        self.classes = nn.Sequential(
+            Unit(channels, channels, steps),
+            Unit(channels, channels, steps),
+            READOUTS[readout](channels, classes, steps, prior),
+        )
+
+    def forward(self, spikes: Tensor) -> Tensor:
+        return torch.cat([self.boxes(spikes), self.classes(spikes)], 1)

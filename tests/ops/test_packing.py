@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import uwkernels
+from battery import LAYOUTS, laid_out, random_spikes
+from uwkernels import ops
+
+DTYPES = [torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float64]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@given(
+    channels=st.sampled_from([1, 8, 31, 32, 33, 40, 64, 300, 520]),
+    rest=st.sampled_from([(), (1, 1), (5, 7), (19, 30), (0, 3)]),
+    form=st.sampled_from(DTYPES),
+)
+def test_round_trip(device, layout, channels, rest, form):
+    spikes = laid_out(random_spikes(3, 2, channels, *rest, device=device, dtype=form), layout)
+    packed = ops.pack_spikes(spikes)
+    with uwkernels.backend("reference"):
+        assert torch.equal(packed.words, ops.pack_spikes(spikes).words)
+        assert torch.equal(ops.unpack_spikes(packed, form), spikes)
+    assert packed.shape == spikes.shape
+    assert torch.equal(ops.unpack_spikes(packed, form), spikes)
+
+
+def test_bit_order_and_negative_zero(device):
+    spikes = torch.full((1, 1, 34), -0.0, device=device)
+    spikes[0, 0, [0, 2, 31, 33]] = 1
+    assert ops.pack_spikes(spikes).words.tolist() == [[[5 - 2**31, 2]]]
+
+
+@pytest.mark.parametrize("value", [0.5, 2.0, -1.0, torch.nan, torch.inf, 1e-7])
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+@pytest.mark.parametrize("form", DTYPES[1:])
+@pytest.mark.parametrize("isa", uwkernels.backends.cpu_isas())
+def test_other_values_are_an_error(isa, form, layout, value):
+    spikes = laid_out(random_spikes(2, 2, 37, 3, 3, dtype=form), layout)
+    spikes[1, 1, 36, 2, 2] = value
+    with uwkernels.backend(isa), pytest.raises(ValueError, match="pack_spikes: expected .* 0 or 1"):
+        ops.pack_spikes(spikes)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("shape", [(2, 2, 64), (2, 2, 5, 3)])
+def test_other_values_trip_an_assertion_on_cuda(shape):
+    code = f"import torch, uwkernels; uwkernels.ops.pack_spikes(torch.full({shape}, 0.5).cuda()).words.cpu()"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert run.returncode != 0
+    assert "expected spikes of 0 or 1" in run.stderr + run.stdout
+
+
+@given(sizes=st.lists(st.sampled_from([3, 8, 16, 24, 32, 64]), min_size=1, max_size=3))
+def test_packed_split_and_concat(device, sizes):
+    spikes = random_spikes(2, 2, sum(sizes), 3, 4, device=device)
+    packed = ops.pack_spikes(spikes)
+    parts = ops.split_channels(packed, sizes)
+    for part, expected in zip(parts, spikes.split(sizes, 2), strict=True):
+        assert torch.equal(part.words, ops.pack_spikes(expected).words)
+    assert torch.equal(ops.concat_channels(parts).words, packed.words)
+
+
+def test_float_split_and_concat_keep_channels_last():
+    x = laid_out(torch.randn(2, 2, 6, 3, 4), "channels_last").requires_grad_()
+    joined = ops.concat_channels(ops.split_channels(x, [2, 4]))
+    (grad,) = torch.autograd.grad(joined, x, x)
+    assert torch.equal(joined, x)
+    assert joined.stride() == grad.stride() == x.stride()
+
+
+def test_bad_arguments():
+    with pytest.raises(TypeError, match="pack_spikes: expected .*, got torch.int64"):
+        ops.pack_spikes(torch.ones(1, 1, 3, dtype=torch.int64))
+    with pytest.raises(ValueError, match=r"pack_spikes: expected .*, got \[3\]"):
+        ops.pack_spikes(torch.ones(3))
+    with pytest.raises(ValueError, match="for 40 channels"):
+        ops.PackedSpikes(torch.zeros(1, 1, 1, dtype=torch.int32), 40)
+    with pytest.raises(ValueError, match="differ only in C"):
+        ops.concat_channels([torch.ones(1, 1, 2, 3), torch.ones(1, 1, 2, 4)])

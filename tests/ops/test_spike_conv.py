@@ -1,0 +1,142 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import uwkernels
+from battery import (
+    LAYOUTS,
+    assert_matches_reference,
+    assert_near,
+    eighths,
+    laid_out,
+    random_spikes,
+    with_gradients,
+)
+from uwkernels import nn, ops
+from uwkernels.freezing.layers import FusedConv
+
+# Inputs and outputs of a group, and groups.
+CHANNELS = st.sampled_from(
+    [(3, 5, 1), (16, 16, 1), (33, 47, 1), (64, 64, 1), (40, 150, 1), (128, 96, 1),
+     (16, 16, 4), (32, 32, 2), (5, 3, 3), (1, 1, 24), (8, 48, 2)]
+)  # fmt: skip
+KERNELS = st.sampled_from([(1, 1), (3, 3), (2, 3), (5, 1)])
+OPTIONS = st.fixed_dictionaries(
+    {
+        "stride": st.sampled_from([1, 2, (1, 3)]),
+        "padding": st.sampled_from([0, 1, (3, 2)]),
+        "dilation": st.sampled_from([1, (1, 2)]),
+    }
+)
+
+
+@given(
+    channels=CHANNELS, kernel=KERNELS, options=OPTIONS, layout=st.sampled_from(LAYOUTS),
+    weights_per_step=st.booleans(), bias=st.sampled_from([None, (), (2,)]),
+    rate=st.sampled_from([0.02, 0.15, 0.95]),
+)  # fmt: skip
+def test_matches_reference(
+    device, dtype, channels, kernel, options, layout, weights_per_step, bias, rate
+):
+    inputs, outputs, groups = channels
+    spikes = random_spikes(2, 2, inputs * groups, 6, 9, rate=rate, device=device, dtype=dtype)
+    weight = torch.randn(2, outputs * groups, inputs, *kernel).to(device, dtype)
+    bias = None if bias is None else torch.randn(*bias, outputs * groups).to(device, dtype)
+
+    def run(*tensors):
+        return ops.spike_conv2d(*tensors, **options, groups=groups)
+
+    operands = laid_out(spikes, layout), weight if weights_per_step else weight[0], bias
+    currents, *_ = assert_matches_reference(run, *operands, dtype=dtype)
+    assert currents.dtype == dtype
+    assert currents.is_contiguous() or layout.endswith("channels_last")
+    assert currents.stride(2) == 1 or not layout.endswith("channels_last")
+
+
+@given(
+    channels=CHANNELS, kernel=KERNELS, steps=st.sampled_from([1, 2, 3, 4, 8]),
+    shortcut=st.booleans(), neuron=st.sampled_from([None, nn.IF(), nn.LIF(reset=None)]),
+    rate=st.sampled_from([0.15, 0.95]),
+)  # fmt: skip
+def test_epilogue(device, dtype, channels, kernel, steps, shortcut, neuron, rate):
+    inputs, outputs, groups = channels
+    conv = nn.SpikeConv2d(inputs * groups, outputs * groups, kernel, padding=1, groups=groups)
+    norm = nn.SeBN(outputs * groups, steps, eps=0).eval()
+    for tensor in (conv.weight, conv.bias, norm.weight, norm.bias, norm.running_mean):
+        tensor.data = eighths(*tensor.shape)
+    # Few weights, so that sums are exact in half precision too.
+    conv.weight.data *= torch.rand_like(conv.weight) < 12 / conv.weight[0].numel()
+    conv.to(device), norm.to(device)
+    spikes = random_spikes(steps, 2, inputs * groups, 5, 7, rate=rate, device=device)
+    with torch.no_grad():
+        with uwkernels.backend("reference"):
+            currents = norm(conv(spikes))
+            added = eighths(*currents.shape, device=device, dtype=dtype) if shortcut else None
+            currents = currents + added if shortcut else currents
+            expected = currents if neuron is None else ops.pack_spikes(neuron(currents)).words
+        actual = FusedConv(conv, norm, neuron, dtype)(ops.pack_spikes(spikes), added)
+    if neuron is None:
+        assert_near(actual, expected)
+    else:
+        assert torch.equal(actual.words, expected)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(16, 16), (64, 136)])
+def test_many_blocks_of_pixels(device, inputs, outputs):
+    spikes = random_spikes(2, 3, inputs, 17, 23, device=device)
+    weight = torch.randn(outputs, inputs, 3, 3).to(device)
+    first = assert_matches_reference(lambda *a: ops.spike_conv2d(*a, padding=1), spikes, weight)
+    again = with_gradients(lambda *a: ops.spike_conv2d(*a, padding=1), spikes, weight)
+    assert torch.equal(first[2], again[2])  # the weight gradient is repeatable
+
+
+def test_float_bool_and_packed_spikes_agree(device):
+    spikes, weight = (
+        random_spikes(2, 1, 20, 5, 5, device=device),
+        eighths(7, 20, 3, 3, device=device),
+    )
+    expected = ops.spike_conv2d(spikes, weight)
+    for form in (spikes.bool(), spikes.half(), ops.pack_spikes(spikes)):
+        assert torch.equal(ops.spike_conv2d(form, weight), expected)
+
+
+def test_only_bits_are_kept_for_backward(device):
+    spikes = random_spikes(2, 2, 64, 8, 8, device=device).requires_grad_()
+    conv, kept = nn.SpikeConv2d(64, 1, 1).to(device), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.nbytes), lambda x: x):
+        conv(spikes)
+    assert sum(kept) == spikes.numel() // 8 + conv.weight.nbytes
+
+
+def test_autocast(device):
+    conv, spikes = nn.SpikeConv2d(8, 8, 3).to(device), random_spikes(2, 1, 8, 5, 5, device=device)
+    with torch.autocast(device.type, torch.float16):
+        currents = conv(spikes)
+    currents.sum().backward()
+    assert (currents.dtype, conv.weight.grad.dtype) == (torch.float16, torch.float32)
+    assert_near(currents, conv(spikes))
+
+
+def test_empty_batch(device):
+    spikes, weight = torch.empty(2, 0, 4, 5, 5, device=device), eighths(3, 4, 3, 3, device=device)
+    assert_matches_reference(ops.spike_conv2d, spikes, weight)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"spikes": torch.full((2, 1, 4, 5, 5), 2.0)}, "0 or 1, got 2.0"),
+        ({"spikes": torch.ones(2, 1, 3, 5, 5)}, "4 input channels, got 3"),
+        ({"spikes": torch.ones(2, 1, 4, 2, 5)}, "at least 3x3, got 2x5"),
+        ({"weight": torch.ones(3, 6, 4, 3, 3)}, "weights for 2 steps, got 3"),
+        ({"weight": torch.ones(6, 4, 3, 3, device="meta")}, "on cpu, got it on meta"),
+        ({"bias": torch.ones(5)}, r"bias of shape \[6\], got \[5\]"),
+        ({"groups": 4}, "divide 6 outputs, got 4"),
+        ({"stride": 0}, "stride .* got 0"),
+    ],
+)
+def test_bad_arguments(change, message):
+    arguments = {"spikes": torch.ones(2, 1, 4, 5, 5), "weight": torch.ones(6, 4, 3, 3), **change}
+    with pytest.raises(ValueError, match=f"spike_conv2d: expected .*{message}"):
+        ops.spike_conv2d(**arguments)

@@ -1,0 +1,121 @@
+"""The layers of a frozen spiking network."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from uwkernels.nn import IF, SeBN, SpikeConv2d
+from uwkernels.ops import PackedSpikes
+from uwkernels.ops.checks import check_operand
+from uwkernels.ops.neuron.packed import fire_and_pack
+from uwkernels.ops.packing.registration import as_packed
+from uwkernels.ops.sebn.reference import scale_and_shift
+from uwkernels.ops.spike_conv.forward import arrange, fused_conv
+from uwkernels.ops.spike_conv.registration import check_input, make_geometry
+
+
+class _Epilogue(nn.Module):
+    """A norm as a scale and a shift for each step and channel, and perhaps a neuron."""
+
+    scale: Tensor | None
+    shift: Tensor | None
+
+    def __init__(self, norm: SeBN | None, bias: Tensor | None, neuron: IF | None) -> None:
+        super().__init__()
+        self.rule = None if neuron is None else list(neuron.rule())
+        self.has_norm = norm is not None
+        scale = shift = None
+        if norm is not None:
+            mean = norm.running_mean if bias is None else norm.running_mean - bias
+            tables = (table.float() for table in (mean, norm.running_var, norm.weight, norm.bias))
+            scale, shift = scale_and_shift(*tables, norm.n, norm.eps)  # type: ignore[call-arg]
+        elif bias is not None:
+            shift = bias.float()[None]
+            scale = torch.ones_like(shift)
+        self.register_buffer("scale", scale)
+        self.register_buffer("shift", shift)
+
+    def _checked(self, shape: Any, device: torch.device, shortcut: Tensor | None) -> Tensor | None:
+        """The shortcut, broadcast to the currents' shape."""
+        if self.has_norm:
+            check_operand("sebn", "weight ([T, C] of x)", self.scale, (shape[0], shape[2]), device)
+        return None if shortcut is None else shortcut.expand(shape)
+
+
+class PackedNeuron(_Epilogue):
+    """Norm, shortcut, firing and packing."""
+
+    def __init__(self, norm: SeBN | None, neuron: IF, repeat: int | None) -> None:
+        super().__init__(norm, None, neuron)
+        self.repeat = repeat
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> PackedSpikes:
+        shortcut = self._checked(x.shape, x.device, shortcut)
+        steps = self.repeat or x.shape[0]
+        words = fire_and_pack(x, self.scale, self.shift, shortcut, self.rule or [], steps)
+        return PackedSpikes(words, x.shape[2])
+
+
+class FusedConv(_Epilogue):
+    """Spike convolution, norm and shortcut; with a neuron, also firing and packing."""
+
+    weight: Tensor
+
+    def __init__(
+        self, conv: SpikeConv2d, norm: SeBN | None, neuron: IF | None, dtype: torch.dtype
+    ) -> None:
+        super().__init__(norm, conv.bias, neuron)
+        options: Any = conv.stride, conv.padding, conv.dilation, conv.groups
+        self.shape = make_geometry(conv.weight, *options)
+        self.register_buffer("weight", conv.weight.to(dtype, copy=True)[None])
+        self.arranged = arrange(self.weight, self.shape)
+
+    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self.arranged = arrange(self.weight, self.shape)  # each device has its own order
+        return self
+
+    def forward(
+        self, spikes: Tensor | PackedSpikes, shortcut: Tensor | None = None
+    ) -> Tensor | PackedSpikes:
+        check_input(spikes, self.weight[0], self.shape)
+        words = as_packed("spike_conv2d", spikes).words
+        shortcut = self._checked(self.shape.output_shape(words), words.device, shortcut)
+        out = fused_conv(
+            words, self.weight, self.arranged, self.scale, self.shift, shortcut,
+            list(self.shape), self.rule,
+        )  # fmt: skip
+        return out if self.rule is None else PackedSpikes(out, self.shape.out_channels)
+
+
+class PackedUpsample(nn.Module):
+    """Nearest-neighbour upsampling by a whole factor."""
+
+    def __init__(self, factor: int) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, spikes: PackedSpikes) -> PackedSpikes:
+        spread = spikes.words[:, :, :, None, :, None].expand(
+            -1, -1, -1, self.factor, -1, self.factor, -1
+        )
+        return PackedSpikes(spread.flatten(4, 5).flatten(2, 3), spikes.channels)
+
+
+class PackedMaxPool(nn.Module):
+    """The maximum of bits is their OR, taken down the rows and then along them."""
+
+    def __init__(self, size: int, stride: int, padding: int) -> None:
+        super().__init__()
+        self.size, self.stride, self.padding = size, stride, padding
+
+    def forward(self, spikes: PackedSpikes) -> PackedSpikes:
+        words = F.pad(spikes.words, (0, 0) + (self.padding,) * 4)
+        for dim in (2, 3):
+            taps = words.unfold(dim, self.size, self.stride).unbind(-1)
+            words = functools.reduce(torch.bitwise_or, taps)
+        return PackedSpikes(words, spikes.channels)

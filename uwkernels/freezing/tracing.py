@@ -1,0 +1,134 @@
+"""From a model to a graph of layers, and helpers for editing that graph.
+
+Tracing stops at layers, so the shape checks inside them cannot stop it, and the graph holds no
+sizes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, fx, nn
+
+from uwkernels import ops
+from uwkernels.nn import PerStep, WTConv2d
+
+
+def simplify(module: nn.Module) -> nn.Module:
+    """Replace, in place, each module that offers `simplified()` with what that returns."""
+    if hasattr(type(module), "simplified") and not has_hooks(module):
+        module = module.simplified()  # type: ignore[operator]
+    for name, child in module._modules.items():
+        if child is not None:
+            module._modules[name] = simplify(child)
+    return module
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+class _Tracer(fx.Tracer):
+    def __init__(self, opaque: set[nn.Module]) -> None:
+        super().__init__(autowrap_modules=(ops,))  # type: ignore[arg-type]
+        self.opaque = opaque
+        self.entered: list[nn.Module] = []
+
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return (
+            module in self.opaque
+            or isinstance(module, PerStep | WTConv2d)
+            or has_hooks(module)
+            or _keeps_state(module)
+            or next(module.children(), None) is None
+            or super().is_leaf_module(module, name)
+        )
+
+    def call_module(
+        self, module: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any
+    ) -> Any:
+        self.entered.append(module)
+        result = super().call_module(module, forward, args, kwargs)
+        self.entered.pop()
+        return result
+
+
+def _keeps_state(module: nn.Module) -> bool:
+    """SpikingJelly's neurons and their like, which hold potentials from call to call."""
+    return callable(getattr(module, "reset", None))
+
+
+def stateful_modules(model: nn.Module) -> list[Any]:
+    found = [(name, module) for name, module in model.named_modules() if _keeps_state(module)]
+    for name, module in found:
+        if getattr(module, "step_mode", None) == "s":
+            raise ValueError(
+                f"freeze: expected a model that takes a whole sequence in each call, but {name} "
+                'is stepped from outside (step_mode="s")'
+            )
+    return [module for _, module in found]
+
+
+def trace(model: nn.Module) -> fx.GraphModule:
+    """A module that cannot be traced, say because it branches on values, stays one node."""
+    root = nn.Sequential(model)
+    opaque: set[nn.Module] = set()
+    while True:
+        tracer = _Tracer(opaque)
+        try:
+            return fx.GraphModule(root, tracer.trace(root))
+        except Exception:
+            untraced = [module for module in tracer.entered if module not in opaque]
+            if not untraced:
+                raise
+            opaque.add(untraced[-1])
+
+
+class _Observer(fx.Interpreter):
+    def run_node(self, node: fx.Node) -> Any:
+        before = {n: x._version for n, x in self.env.items() if isinstance(x, Tensor)}
+        result = super().run_node(node)
+        for other, version in before.items():
+            if self.env[other]._version != version:
+                other.meta["changed"] = True
+        if isinstance(result, Tensor):
+            node.meta["shape"] = result.shape
+        return result
+
+
+def observe(graph: fx.GraphModule, example: Tensor) -> None:
+    """Note each tensor's shape, and whether something later changes it in place."""
+    observer = _Observer(graph)
+    observer.extra_traceback = False
+    observer.run(example)
+
+
+def layer(node: Any, *kinds: type) -> Any:
+    """The module that `node` calls, if it is exactly of one of these kinds."""
+    if not isinstance(node, fx.Node) or node.op != "call_module":
+        return None
+    module = node.graph.owning_module.get_submodule(node.target)  # type: ignore[union-attr]
+    return module if type(module) in kinds and not has_hooks(module) and not node.kwargs else None
+
+
+def calls(node: Any, *targets: Any) -> bool:
+    """Whether `node` calls one of these functions, or a method of one of these names."""
+    kinds = ("call_function", "call_method")
+    return isinstance(node, fx.Node) and node.op in kinds and node.target in targets
+
+
+def is_private(node: Any) -> bool:
+    """Whether one node alone reads this value, so that it can vanish into that node."""
+    return isinstance(node, fx.Node) and len(node.users) == 1
+
+
+def replace(nodes: list[fx.Node], module: nn.Module, *inputs: Any) -> fx.Node:
+    """Put one call of `module` in the place of a chain of nodes, given last to first."""
+    graph = nodes[0].graph
+    name = f"{nodes[0].name}_fused"
+    graph.owning_module.add_submodule(name, module)  # type: ignore[union-attr]
+    with graph.inserting_before(nodes[0]):
+        fused = graph.call_module(name, inputs)
+    nodes[0].replace_all_uses_with(fused, propagate_meta=True)
+    for node in nodes:
+        graph.erase_node(node)
+    return fused

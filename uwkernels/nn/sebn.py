@@ -1,0 +1,77 @@
+"""Separated batch normalisation, alone and fused with a neuron."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uwkernels.nn.neuron import IF
+from uwkernels.ops.sebn.registration import sebn_and_fire
+
+
+class SeBN(nn.Module):
+    """Batch norm with its own statistics and parameters for each step of `[T, N, C, ...]`.
+
+    `n` is the number of branches that are summed afterwards: each gets the variance `1 / n`.
+    """
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(
+        self,
+        num_features: int,
+        time_steps: int,
+        n: float = 1,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+    ) -> None:
+        super().__init__()
+        self.num_features, self.time_steps = num_features, time_steps
+        self.n, self.eps, self.momentum = n, eps, momentum
+        self.weight = nn.Parameter(torch.ones(time_steps, num_features))
+        self.bias = nn.Parameter(torch.zeros(time_steps, num_features))
+        self.register_buffer("running_mean", torch.zeros(time_steps, num_features))
+        self.register_buffer("running_var", torch.ones(time_steps, num_features))
+
+    def _arguments(self) -> tuple[Any, ...]:
+        tables = self.running_mean, self.running_var, self.weight, self.bias
+        return *tables, self.training, self.momentum, self.eps, self.n
+
+    def forward(self, x: Tensor) -> Tensor:
+        return sebn_and_fire(x, *self._arguments())
+
+    def extra_repr(self) -> str:
+        return f"{self.num_features}, time_steps={self.time_steps}, n={self.n}, eps={self.eps}"
+
+
+class _NormThenFire(nn.Module):
+    def __init__(self, norm: SeBN, neuron: IF, repeat: int = 1) -> None:
+        super().__init__()
+        if repeat < 1 or (repeat > 1 and norm.time_steps != 1):
+            raise ValueError(
+                "NormFire: expected repeat=1, or more with a norm of one step, "
+                f"got repeat={repeat} with {norm.time_steps} steps"
+            )
+        self.norm, self.neuron, self.repeat = norm, neuron, repeat
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        currents = self.norm(x) if shortcut is None else self.norm(x) + shortcut
+        return self.neuron(
+            currents.expand(self.repeat, -1, -1, -1, -1) if self.repeat > 1 else currents
+        )
+
+
+class NormFire(_NormThenFire):
+    """`neuron(norm(x) + shortcut)` in one kernel, forward and backward, which keeps only the inputs.
+
+    With `repeat`, maps `[1, N, C, H, W]` drive the neuron for that many steps, as in an encoder.
+    """
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        arguments = (*self.norm._arguments(), self.neuron.rule(), shortcut, self.repeat)
+        return sebn_and_fire(x, *arguments)
+
+    def simplified(self) -> nn.Module:
+        """The parts one by one, so that `freeze` can fuse them with a convolution."""
+        return _NormThenFire(self.norm, self.neuron, self.repeat)

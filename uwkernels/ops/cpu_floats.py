@@ -1,0 +1,26 @@
+"""The CPU kernels work in float32. Half-precision operands are converted around them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+def widened(x: Tensor | None) -> Tensor | None:
+    """A grid or table in float32. What has stride 1 keeps it."""
+    if x is None or x.dtype not in _HALVES:
+        return x
+    return x[:1].float().expand(x.shape) if x.stride(0) == 0 else x.float()
+
+
+@contextmanager
+def widened_output(out: Tensor) -> Iterator[Tensor]:
+    if out.dtype not in _HALVES:
+        yield out
+        return
+    wide = torch.empty_like(out, dtype=torch.float32)
+    yield wide
+    out.copy_(wide)

@@ -1,0 +1,3 @@
+from uwkernels.ops.denoise.registration import spike_denoise
+
+__all__ = ["spike_denoise"]

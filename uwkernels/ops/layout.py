@@ -1,0 +1,46 @@
+"""The two memory layouts of `[T, N, C, ...]` tensors, and the view of them that kernels take."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def is_channels_last(x: Tensor) -> bool:
+    return x.ndim >= 3 and x.shape[2] > 1 and x.stride(2) == 1
+
+
+def new_steps(
+    like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None
+) -> Tensor:
+    """An uninitialised dense tensor, with time outermost."""
+    order = (0, 1, *range(3, len(shape)), 2) if channels_last else range(len(shape))
+    return torch.empty_permuted(shape, tuple(order), dtype=dtype or like.dtype, device=like.device)
+
+
+def as_grid(x: Tensor, channels_last: bool) -> Tensor:
+    """`x` as `[T, images, positions, C]`: a view where that is possible, so always for an output.
+
+    Channels-last images join into one, and C has stride 1. Otherwise positions have stride 1.
+    """
+    steps, images, channels = x.shape[:3]
+    positions = math.prod(x.shape[3:])
+    if channels_last:
+        return _unit_stride(x.movedim(2, -1).reshape(steps, 1, images * positions, channels))
+    return _unit_stride(x.reshape(steps, images, channels, positions)).transpose(2, 3)
+
+
+def as_line(x: Tensor, channels_last: bool) -> Tensor:
+    """`x` of shape `[T, ...]` as a grid of one channel, for work that treats all elements alike."""
+    ordered = x.movedim(2, -1) if channels_last else x
+    return _unit_stride(ordered.reshape(x.shape[0], 1, math.prod(x.shape[1:]))).unsqueeze(3)
+
+
+def _unit_stride(x: Tensor) -> Tensor:
+    return x if x.stride(-1) == 1 else x.contiguous()
+
+
+def in_layout(x: Tensor, channels_last: bool) -> Tensor:
+    """`x` with the strides of `new_steps`, copied only if it must be."""
+    return x.movedim(2, -1).contiguous().movedim(-1, 2) if channels_last else x.contiguous()

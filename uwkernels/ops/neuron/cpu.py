@@ -1,0 +1,41 @@
+"""The neuron in C++. All tensors are grids, as `layout.as_grid` makes them."""
+
+import torch
+from torch import Tensor
+
+from uwkernels.backends import native
+from uwkernels.ops.cpu_floats import widened, widened_output
+from uwkernels.ops.neuron.operands import Drive
+from uwkernels.ops.neuron.rule import Rule
+
+
+def fire(
+    drive: Drive, rule: Rule, channels_last: bool, spikes: Tensor, potentials: Tensor | None
+) -> None:
+    """Fill `spikes`, as words if it is int32, and the last or every step's `potentials`."""
+    with widened_output(spikes) as out:
+        floats, words = (None, out) if out.dtype == torch.int32 else (out, None)
+        native().fire(*map(widened, drive), rule, channels_last, floats, words, potentials)
+
+
+def fire_backward(
+    drive: Drive,
+    rule: Rule,
+    channels_last: bool,
+    grad_spikes: Tensor,
+    grad_potentials: Tensor | None,
+    grad_currents: Tensor,
+    grad_start: Tensor | None,
+) -> Tensor | None:
+    """Fill the last two. If `grad_currents` has one step, it gets the sum over all steps.
+
+    Where the drive has a scale, returns `[2, T, C]`: the sums of that gradient, and of it times x.
+    """
+    shape = (2, grad_currents.shape[0], grad_currents.shape[3])
+    sums = None if drive.scale is None else drive.scale.new_empty(shape)
+    with widened_output(grad_currents) as out:
+        native().fire_backward(
+            *map(widened, drive), rule, channels_last,
+            widened(grad_spikes), grad_potentials, out, grad_start, sums,
+        )  # fmt: skip
+    return sums

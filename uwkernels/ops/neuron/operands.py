@@ -1,0 +1,38 @@
+"""What the neuron kernels read."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from uwkernels.ops.layout import as_grid
+
+
+class Drive(NamedTuple):
+    """The current `x * scale + shift + shortcut`, and the potential that it starts from.
+
+    `x` and `shortcut` are grids with a row for each step, `scale` and `shift` are `[T, C]` in
+    float32, and `v` is a float32 grid of one step. A stride of 0 repeats a step.
+    """
+
+    x: Tensor
+    v: Tensor | None = None
+    scale: Tensor | None = None
+    shift: Tensor | None = None
+    shortcut: Tensor | None = None
+
+
+def make_drive(
+    x: Tensor,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    shortcut: Tensor | None,
+    steps: int,
+    channels_last: bool,
+) -> Drive:
+    """A drive from rest. Operands of one step are repeated."""
+    grid = as_grid(x, channels_last).expand(steps, -1, -1, -1)
+    tables = (
+        None if table is None else table.contiguous().expand(steps, -1) for table in (scale, shift)
+    )
+    added = None if shortcut is None else as_grid(shortcut, channels_last).expand_as(grid)
+    return Drive(grid, None, *tables, added)

@@ -1,0 +1,42 @@
+"""Spikes at one bit each."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+def word_count(channels: int) -> int:
+    return (channels + 31) // 32
+
+
+@dataclass(frozen=True, eq=False)
+class PackedSpikes:
+    """Spikes of the logical shape `[T, N, C, ...]`, without a gradient.
+
+    `words` is int32 of shape `[T, N, ..., ceil(C / 32)]`. Channel c is bit c % 32 of word c // 32,
+    and the bits past the last channel are 0.
+    """
+
+    words: Tensor
+    channels: int
+
+    def __post_init__(self) -> None:
+        words, count = self.words, word_count(self.channels)
+        if words.dtype != torch.int32 or words.ndim < 3 or words.shape[-1] != count:
+            raise ValueError(
+                f"PackedSpikes: expected int32 words of shape [T, N, ..., {count}] for "
+                f"{self.channels} channels, got {words.dtype} of shape {list(words.shape)}"
+            )
+
+    @property
+    def shape(self) -> torch.Size:
+        steps, images, *positions, _ = self.words.shape
+        return torch.Size((steps, images, self.channels, *positions))
+
+    @property
+    def device(self) -> torch.device:
+        return self.words.device
+
+    def to(self, device: torch.device | str) -> "PackedSpikes":
+        return PackedSpikes(self.words.to(device=device), self.channels)

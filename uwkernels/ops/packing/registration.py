@@ -1,0 +1,106 @@
+"""The packing ops. On a GPU they are CUDA C++, which Triton's interpreter cannot stand in for."""
+
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uwkernels.backends import uses_reference
+from uwkernels.ops.layout import as_grid, is_channels_last, new_steps
+from uwkernels.ops.library import fake, operator
+from uwkernels.ops.packing import cpu, gpu, reference
+from uwkernels.ops.packing.encoding import ENCODINGS
+from uwkernels.ops.packing.packed import PackedSpikes, word_count
+
+
+def _kernels(x: Tensor) -> ModuleType:
+    return gpu if x.is_cuda else cpu
+
+
+def new_words(like: Tensor, shape: Any) -> Tensor:
+    """Room for spikes of this logical shape."""
+    return like.new_empty(*shape[:2], *shape[3:], word_count(shape[2]), dtype=torch.int32)
+
+
+def words_grid(words: Tensor, grid: Tensor) -> Tensor:
+    """`words` with the images and positions of `grid`."""
+    return words.view(*grid.shape[:3], words.shape[-1])
+
+
+def _not_binary(op: str, spikes: Tensor) -> ValueError:
+    value = spikes[(spikes != 0) & (spikes != 1)][0].item()
+    return ValueError(f"{op}: expected spikes of 0 or 1, got {value}")
+
+
+@operator
+def pack(spikes: Tensor, op: str) -> Tensor:
+    """`op` names the caller in the error."""
+    last = is_channels_last(spikes)
+    grid, words = as_grid(spikes, last), new_words(spikes, spikes.shape)
+    if not _kernels(spikes).pack(grid, last, words_grid(words, grid)):
+        raise _not_binary(op, spikes)
+    return words
+
+
+@fake(pack)
+def _(spikes: Tensor, op: str) -> Tensor:
+    return new_words(spikes, spikes.shape)
+
+
+def _new_spikes(words: Tensor, channels: int, dtype: torch.dtype, channels_last: bool) -> Tensor:
+    return new_steps(words, PackedSpikes(words, channels).shape, channels_last, dtype)
+
+
+@operator
+def unpack(words: Tensor, channels: int, dtype: torch.dtype, channels_last: bool) -> Tensor:
+    spikes = _new_spikes(words, channels, dtype, channels_last)
+    grid = as_grid(spikes, channels_last)
+    _kernels(words).unpack(words_grid(words.contiguous(), grid), channels_last, grid)
+    return spikes
+
+
+fake(unpack)(_new_spikes)
+
+
+def check_spikes(op: str, spikes: Tensor | PackedSpikes, maps: bool = False) -> None:
+    """`spikes` is `[T, N, C, ...]`, or with `maps` `[T, N, C, H, W]`, in a form that ops take."""
+    if not isinstance(spikes, Tensor | PackedSpikes):
+        raise TypeError(f"{op}: expected a tensor or PackedSpikes, got {type(spikes).__name__}")
+    if isinstance(spikes, Tensor) and spikes.dtype not in ENCODINGS:
+        raise TypeError(f"{op}: expected floating-point or bool spikes, got {spikes.dtype}")
+    if len(spikes.shape) != 5 if maps else len(spikes.shape) < 3:
+        layout = "T, N, C, H, W" if maps else "T, N, C, ..."
+        raise ValueError(f"{op}: expected spikes of shape [{layout}], got {list(spikes.shape)}")
+
+
+def check_binary(op: str, spikes: Tensor) -> None:
+    """For the references. A traced graph cannot branch on values, so it goes unchecked."""
+    if not torch.compiler.is_compiling() and ((spikes != 0) & (spikes != 1)).any():
+        raise _not_binary(op, spikes)
+
+
+def as_packed(op: str, spikes: Tensor | PackedSpikes) -> PackedSpikes:
+    if isinstance(spikes, PackedSpikes):
+        return spikes
+    if uses_reference(spikes):
+        check_binary(op, spikes)
+        return PackedSpikes(reference.pack(spikes), spikes.shape[2])
+    return PackedSpikes(pack(spikes.detach(), op), spikes.shape[2])
+
+
+def pack_spikes(s: Tensor) -> PackedSpikes:
+    """Pack float or bool spikes of shape `[T, N, C, ...]`. Any value but 0 or 1 is an error."""
+    check_spikes("pack_spikes", s)
+    return as_packed("pack_spikes", s)
+
+
+def unpack_spikes(p: PackedSpikes, dtype: torch.dtype = torch.float32) -> Tensor:
+    """The spikes as a channels-last tensor of 0 and 1."""
+    if not isinstance(p, PackedSpikes):
+        raise TypeError(f"unpack_spikes: expected PackedSpikes, got {type(p).__name__}")
+    if dtype not in ENCODINGS:
+        raise TypeError(f"unpack_spikes: expected a floating-point or bool dtype, got {dtype}")
+    if uses_reference(p.words):
+        return reference.unpack(p.words, p.channels, dtype)
+    return unpack(p.words, p.channels, dtype, True)

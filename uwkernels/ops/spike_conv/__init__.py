@@ -1,0 +1,3 @@
+from uwkernels.ops.spike_conv.registration import spike_conv2d
+
+__all__ = ["spike_conv2d"]

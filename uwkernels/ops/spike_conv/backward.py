@@ -1,0 +1,74 @@
+"""The backward pass, from inputs that were kept as bits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uwkernels.backends import kernels
+from uwkernels.ops.layout import in_layout, new_steps
+from uwkernels.ops.library import fake, operator
+from uwkernels.ops.packing import PackedSpikes
+from uwkernels.ops.packing.registration import unpack
+from uwkernels.ops.spike_conv.geometry import Geometry, own_blocks
+
+
+def _dense(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry, wanted: int) -> Tensor:
+    """PyTorch's gradient of the input (0) or the weight (1), stacked over the sets of weights."""
+    stride, padding, dilation, groups = shape.options
+    sets = weight.shape[0]
+    grads = [
+        torch.ops.aten.convolution_backward(
+            g.flatten(0, 1), s.flatten(0, 1), w, None, stride, padding, dilation, False, (0, 0),
+            groups, (wanted == 0, wanted == 1, False),
+        )[wanted]
+        for g, s, w in zip(grad.chunk(sets), x.chunk(sets), weight, strict=True)
+    ]  # fmt: skip
+    return torch.stack(grads) if sets > 1 else grads[0].unsqueeze(0)
+
+
+def _new_input(words: Tensor, grad: Tensor, geometry: Sequence[int], channels_last: bool) -> Tensor:
+    return new_steps(grad, PackedSpikes(words, geometry[0]).shape, channels_last)
+
+
+@operator
+def conv_input_gradient(
+    grad: Tensor, words: Tensor, weight: Tensor, geometry: Sequence[int], channels_last: bool
+) -> Tensor:
+    """It is dense, so it belongs to oneDNN and cuDNN."""
+    template = _new_input(words, grad, geometry, channels_last)
+    if grad.numel() == 0:
+        return template
+    size = template.shape
+    return in_layout(
+        _dense(grad, template, weight, Geometry(*geometry), 0).reshape(size), channels_last
+    )
+
+
+@fake(conv_input_gradient)
+def _(grad: Tensor, words: Tensor, weight: Any, geometry: Any, channels_last: bool) -> Tensor:
+    return _new_input(words, grad, geometry, channels_last)
+
+
+@operator
+def conv_weight_gradient(
+    grad: Tensor, words: Tensor, weight: Tensor, geometry: Sequence[int]
+) -> Tensor:
+    shape, backend = Geometry(*geometry), kernels("spike_conv", words)
+    if grad.numel() == 0:
+        return weight.new_zeros(weight.shape)
+    if backend.prefers_dense_gradient(words, shape):
+        spikes = unpack(words, shape.in_channels, grad.dtype, True)
+        return weight.new_empty(weight.shape).copy_(_dense(grad, spikes, weight, shape, 1))
+    merged = shape.merged(*backend.GROUP_MULTIPLES)
+    rows = grad.movedim(2, -1).contiguous()
+    blocks = own_blocks(
+        backend.weight_gradient(rows, words.contiguous(), merged, weight.shape[0]), shape, merged
+    )
+    return weight.new_empty(blocks.shape).copy_(blocks).view(weight.shape)
+
+
+@fake(conv_weight_gradient)
+def _(grad: Any, words: Any, weight: Tensor, geometry: Any) -> Tensor:
+    return weight.new_empty(weight.shape)

@@ -1,0 +1,92 @@
+"""The forward pass with its epilogue: on the bits, or densely where that is faster."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from uwkernels.backends import kernels
+from uwkernels.ops.layout import in_layout, new_steps
+from uwkernels.ops.library import fake, operator
+from uwkernels.ops.neuron.packed import fire_and_pack
+from uwkernels.ops.neuron.rule import Rule
+from uwkernels.ops.packing.registration import new_words, unpack
+from uwkernels.ops.sebn.reference import affine
+from uwkernels.ops.spike_conv import reference
+from uwkernels.ops.spike_conv.geometry import Geometry, merge_groups
+
+
+def arrange(weight: Tensor, shape: Geometry) -> Tensor:
+    """Weights `[1 or T, out, in, kh, kw]` in the order in which their device's kernel reads them."""
+    backend = kernels("spike_conv", weight)
+    merged = shape.merged(*backend.GROUP_MULTIPLES)
+    return backend.arrange(merge_groups(weight, shape, merged), merged)
+
+
+def dense(
+    words: Tensor, spikes: Tensor | None, weight: Tensor, bias: Tensor | None, shape: Geometry
+) -> Tensor:
+    if spikes is None:
+        spikes = unpack(words, shape.in_channels, weight.dtype, True)
+    with torch.autocast(words.device.type, enabled=False):
+        return reference.spike_conv2d(spikes, weight, bias, shape)
+
+
+def new_output(
+    words: Tensor, weight: Tensor, shape: Geometry, fires: bool, channels_last: bool
+) -> Tensor:
+    size = shape.output_shape(words)
+    return new_words(words, size) if fires else new_steps(weight, size, channels_last)
+
+
+def sparse(
+    words: Tensor,
+    arranged: Tensor,
+    shape: Geometry,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    shortcut: Tensor | None,
+    rule: Rule | None,
+    out: Tensor,
+) -> Tensor:
+    """Fill `out` with `conv * scale + shift + shortcut`, or with a `rule` with the words fired."""
+    if out.numel():
+        backend = kernels("spike_conv", words)
+        steps = words.shape[0]
+        tables = [
+            None if x is None else x.float().contiguous().expand(steps, -1) for x in (scale, shift)
+        ]
+        added = None if shortcut is None else shortcut.movedim(2, -1).contiguous()
+        merged = shape.merged(*backend.GROUP_MULTIPLES)
+        backend.convolve(words.contiguous(), arranged, merged, *tables, added, rule, out)
+    return out
+
+
+@operator
+def fused_conv(
+    words: Tensor,
+    weight: Tensor,
+    arranged: Tensor,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    shortcut: Tensor | None,
+    geometry: Sequence[int],
+    rule: Sequence[float] | None,
+) -> Tensor:
+    """Convolution, norm, shortcut and, with a `rule`, firing and packing. For inference only."""
+    shape = Geometry(*geometry)
+    if not kernels("spike_conv", words).prefers_dense(words, shape, False):
+        out = new_output(words, weight, shape, rule is not None, True)
+        return sparse(
+            words, arranged, shape, scale, shift, shortcut, Rule(*rule) if rule else None, out
+        )
+    sums = dense(words, None, weight, None, shape)
+    if rule is not None:
+        return fire_and_pack(sums, scale, shift, shortcut, rule, words.shape[0])
+    currents = sums if scale is None or shift is None else affine(sums, scale, shift)
+    return in_layout((currents if shortcut is None else currents + shortcut).to(weight.dtype), True)
+
+
+@fake(fused_conv)
+def _(words: Tensor, weight: Tensor, *others: Sequence[int]) -> Tensor:
+    return new_output(words, weight, Geometry(*others[-2]), others[-1] is not None, True)

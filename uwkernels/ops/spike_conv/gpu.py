@@ -1,0 +1,115 @@
+"""The spike convolution on tensor cores. The functions are those of cpu.py."""
+
+import torch
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from uwkernels.ops.launch import launch
+from uwkernels.ops.layout import is_channels_last
+from uwkernels.ops.neuron.gpu_step import rule_arguments
+from uwkernels.ops.neuron.rule import Rule
+from uwkernels.ops.packing.packed import word_count
+from uwkernels.ops.spike_conv import gpu_backward, gpu_forward
+from uwkernels.ops.spike_conv.geometry import Geometry, round_up
+
+GROUP_MULTIPLES = (32, 32)  # a group reads and writes whole words
+
+
+def _band(shape: Geometry) -> int:
+    """The most output channels in a tile."""
+    return min(max(triton.next_power_of_2(shape.group_out), 32), 128)
+
+
+def forward_blocks(shape: Geometry, rows: int) -> dict[str, int]:
+    words = word_count(shape.group_in)
+    return {
+        "BLOCK_M": 128, "BLOCK_N": _band(shape), "BLOCK_WORDS": min(words & -words, 2),
+        "num_warps": 4, "num_stages": 3,
+    }  # fmt: skip
+
+
+def gradient_blocks(shape: Geometry) -> dict[str, int]:
+    return {
+        "BLOCK_M": 64,
+        "BLOCK_N": _band(shape),
+        "BLOCK_WORDS": 4,
+        "num_warps": 4,
+        "num_stages": 3,
+    }
+
+
+def prefers_dense(words: Tensor, shape: Geometry, have_floats: bool) -> bool:
+    return shape.groups // shape.merged(*GROUP_MULTIPLES).groups > 8
+
+
+def prefers_dense_gradient(words: Tensor, shape: Geometry) -> bool:
+    return prefers_dense(words, shape, False)
+
+
+def _bfloat16_pieces(weight: Tensor) -> Tensor:
+    """Pieces that sum to the float32 weights: exactly, or to 16 bits where TF32's 11 would do."""
+    pieces = []
+    for _ in range(2 if torch.backends.cudnn.conv.fp32_precision == "tf32" else 3):
+        pieces.append(weight.bfloat16())
+        weight = weight - pieces[-1]
+    return torch.cat(pieces, 2)
+
+
+def arrange(weight: Tensor, shape: Geometry) -> Tensor:
+    """`[sets, groups, pieces * taps, in, out]` in 16-bit floats, padded to whole tiles."""
+    rows = weight.flatten(3).unflatten(1, (shape.groups, -1)).permute(0, 1, 4, 3, 2)
+    padding = (
+        0,
+        round_up(shape.group_out, _band(shape)) - shape.group_out,
+        0,
+        -shape.group_in % 32,
+    )
+    rows = F.pad(rows, padding) if any(padding) else rows
+    return (_bfloat16_pieces(rows) if weight.dtype == torch.float32 else rows).contiguous()
+
+
+def convolve(
+    words: Tensor,
+    arranged: Tensor,
+    shape: Geometry,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    shortcut: Tensor | None,
+    rule: Rule | None,
+    out: Tensor,
+) -> None:
+    steps, images, _, out_h, out_w = shape.output_shape(words)
+    pixels, per_step = images * out_h * out_w, arranged.shape[0] > 1
+    blocks = forward_blocks(shape, steps * pixels)
+    together = 1 if rule is None or per_step else min(steps & -steps, 4)
+    rounds = 1 if rule is None else steps // together
+    tiles = triton.cdiv(pixels, blocks["BLOCK_M"] // together)
+    bands = shape.groups * triton.cdiv(shape.group_out, blocks["BLOCK_N"])
+    last = rule is not None or is_channels_last(out)
+    launch(
+        gpu_forward.convolve, (tiles * bands, steps // (together * rounds)),
+        words, arranged, scale, shift, shortcut, out, None if last else out.stride()[:3],
+        (*words.shape[2:4], out_h, out_w), pixels, words[0].numel(), per_step * arranged[0].numel(),
+        tuple(0 if table is None else table.stride(0) for table in (scale, shift)),
+        **rule_arguments(rule), **blocks, SHAPE=tl.constexpr(shape), COLUMNS=arranged.shape[4],
+        PIECES=arranged.shape[2] // shape.taps, STEPS=together, ROUNDS=rounds, CHANNELS_LAST=last,
+    )  # fmt: skip
+
+
+def weight_gradient(grad: Tensor, words: Tensor, shape: Geometry, sets: int) -> Tensor:
+    blocks = gradient_blocks(shape)
+    padded = round_up(shape.group_in, 32)
+    slices = triton.cdiv(shape.taps * padded // 32, blocks["BLOCK_WORDS"])
+    tiles = shape.groups * triton.cdiv(shape.group_out, blocks["BLOCK_N"]) * slices
+    pixels = grad.shape[:4].numel() // sets
+    share = round_up(triton.cdiv(pixels, max(1, 264 // (tiles * sets))), blocks["BLOCK_M"])
+    shares = triton.cdiv(pixels, share)
+    size = (shares, sets, shape.out_channels, shape.kernel_h, shape.kernel_w, padded)
+    partial = grad.new_empty(size, dtype=torch.float32)
+    launch(
+        gpu_backward.weight_gradient, (tiles, shares, sets), grad, words, partial,
+        (*words.shape[2:4], *grad.shape[2:4]), pixels, share, SHAPE=tl.constexpr(shape), **blocks,
+    )  # fmt: skip
+    return partial.sum(0)[..., : shape.group_in].movedim(-1, 2)

@@ -1,0 +1,138 @@
+"""The spike convolution op."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uwkernels.backends import kernels, uses_reference
+from uwkernels.ops.checks import as_pair, check_device, check_float, check_operand
+from uwkernels.ops.layout import in_layout, is_channels_last
+from uwkernels.ops.library import fake, gradient, operator
+from uwkernels.ops.packing import PackedSpikes, unpack_spikes
+from uwkernels.ops.packing.registration import as_packed, check_binary, check_spikes
+from uwkernels.ops.spike_conv import forward, reference
+from uwkernels.ops.spike_conv.backward import conv_input_gradient, conv_weight_gradient
+from uwkernels.ops.spike_conv.geometry import Geometry
+
+Size = int | tuple[int, int]
+
+
+def _channels_last(spikes: Tensor | None) -> bool:
+    return spikes is None or is_channels_last(spikes)
+
+
+@operator
+def spike_conv(
+    words: Tensor,
+    spikes: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    geometry: Sequence[int],
+) -> Tensor:
+    """`spikes` is `words` before packing. It receives the gradient, but only the bits are kept."""
+    shape, last = Geometry(*geometry), _channels_last(spikes)
+    if kernels("spike_conv", words).prefers_dense(words, shape, spikes is not None):
+        return in_layout(forward.dense(words, spikes, weight, bias, shape), last)
+    out = forward.new_output(words, weight, shape, False, last)
+    return forward.sparse(words, forward.arrange(weight, shape), shape, None, bias, None, None, out)
+
+
+@fake(spike_conv)
+def _(words: Tensor, spikes: Tensor | None, weight: Tensor, bias: Any, geometry: Any) -> Tensor:
+    return forward.new_output(words, weight, Geometry(*geometry), False, _channels_last(spikes))
+
+
+def _save(ctx: Any, inputs: Any, output: Any) -> None:
+    words, spikes, weight, bias, ctx.geometry = inputs
+    ctx.save_for_backward(words, weight)
+    ctx.channels_last = _channels_last(spikes)
+    ctx.needed = [x is not None and x.requires_grad for x in (spikes, weight, bias)]
+    ctx.shared_bias = bias is not None and bias.shape[0] == 1
+
+
+@gradient(spike_conv, _save)
+def _(ctx: Any, grad: Tensor) -> Any:
+    words, weight = ctx.saved_tensors
+    grad_spikes = grad_weight = grad_bias = None
+    # The weight's first, so that its scratch memory is free again for the input's.
+    if ctx.needed[1]:
+        grad_weight = conv_weight_gradient(grad, words, weight, ctx.geometry)
+    if ctx.needed[0]:
+        grad_spikes = conv_input_gradient(grad, words, weight, ctx.geometry, ctx.channels_last)
+    if ctx.needed[2]:
+        grad_bias = grad.sum((1, 3, 4), dtype=torch.float32)
+        grad_bias = grad_bias.sum(0, keepdim=True) if ctx.shared_bias else grad_bias
+    return None, grad_spikes, grad_weight, grad_bias, None
+
+
+def make_geometry(
+    weight: Tensor, stride: Size, padding: Size, dilation: Size, groups: int
+) -> Geometry:
+    op = "spike_conv2d"
+    check_float(op, "weight", weight)
+    if weight.ndim not in (4, 5) or weight.numel() == 0:
+        raise ValueError(
+            f"{op}: expected a weight of shape [out, in / groups, kh, kw], with or without a "
+            f"leading T, got {list(weight.shape)}"
+        )
+    out_channels, group_in, kernel_h, kernel_w = weight.shape[-4:]
+    if not isinstance(groups, int) or groups < 1 or out_channels % groups:
+        raise ValueError(f"{op}: expected groups that divide {out_channels} outputs, got {groups}")
+    return Geometry(
+        group_in * groups, out_channels, kernel_h, kernel_w, *as_pair(op, "stride", stride, 1),
+        *as_pair(op, "padding", padding, 0), *as_pair(op, "dilation", dilation, 1), groups,
+    )  # fmt: skip
+
+
+def check_input(spikes: Tensor | PackedSpikes, weight: Tensor, shape: Geometry) -> None:
+    op = "spike_conv2d"
+    check_spikes(op, spikes, maps=True)
+    check_device(op, "weight", weight, spikes.device)
+    steps, _, channels, height, width = spikes.shape
+    if channels != shape.in_channels:
+        raise ValueError(f"{op}: expected {shape.in_channels} input channels, got {channels}")
+    if weight.ndim == 5 and weight.shape[0] != steps:
+        raise ValueError(f"{op}: expected weights for {steps} steps, got {weight.shape[0]}")
+    least_h = max(1, shape.dilation_h * (shape.kernel_h - 1) + 1 - 2 * shape.pad_h)
+    least_w = max(1, shape.dilation_w * (shape.kernel_w - 1) + 1 - 2 * shape.pad_w)
+    if height < least_h or width < least_w:
+        raise ValueError(
+            f"{op}: expected maps of at least {least_h}x{least_w}, got {height}x{width}"
+        )
+
+
+def spike_conv2d(
+    spikes: Tensor | PackedSpikes,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Size = 1,
+    padding: Size = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Convolve float, bool or packed spikes of shape `[T, N, C, H, W]` into currents.
+
+    `weight` and `bias` are as for `F.conv2d`, or have a leading T. The currents have the weight's
+    dtype, or autocast's, and the spikes' layout; that of packed spikes is channels-last.
+    """
+    op = "spike_conv2d"
+    shape = make_geometry(weight, stride, padding, dilation, groups)
+    check_input(spikes, weight, shape)
+    if bias is not None:
+        check_float(op, "bias", bias)
+        size = (spikes.shape[0], shape.out_channels)
+        check_operand(op, "bias", bias, size if bias.ndim == 2 else size[1:], weight.device)
+        bias = bias.reshape(-1, shape.out_channels)
+    weight = weight if weight.ndim == 5 else weight.unsqueeze(0)
+
+    if uses_reference(weight):
+        if isinstance(spikes, PackedSpikes):
+            spikes = unpack_spikes(spikes, weight.dtype)
+        check_binary(op, spikes)
+        return reference.spike_conv2d(spikes, weight, bias, shape)
+    if torch.is_autocast_enabled(weight.device.type):
+        weight = weight.to(torch.get_autocast_dtype(weight.device.type))
+    floats = spikes if isinstance(spikes, Tensor) else None
+    return spike_conv(as_packed(op, spikes).words, floats, weight, bias, list(shape))
