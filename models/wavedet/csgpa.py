@@ -1,0 +1,59 @@
+"""Cross Spatial Global Perceptual Attention (eq. 1-13)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class CrossSpatialGate(nn.Module):
+    """Weights each position by a channel branch and a spatial branch that read each other."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        # The paper's 1x1 convolution; on row and column means it is a linear map.
+        self.directions = nn.Linear(channels, channels)
+        self.norm = nn.GroupNorm(channels, channels)
+        self.spatial = nn.Conv2d(channels, channels, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """`x` and the result are `[N, H, W, C]`."""
+        rows = self.directions(x.mean(2, keepdim=True)).sigmoid()
+        columns = self.directions(x.mean(1, keepdim=True)).sigmoid()
+        channel = self.norm((x * rows * columns).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        spatial = self.spatial(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return x * (_read(channel, spatial) + _read(spatial, channel)).sigmoid()
+
+
+def _read(reader: Tensor, source: Tensor) -> Tensor:
+    """Sums the channels of `source`, weighted by the softmax of the spatial mean of `reader`."""
+    weights = reader.mean((1, 2), keepdim=True).softmax(-1)
+    return (source * weights).sum(-1, keepdim=True)
+
+
+class CSGPA(nn.Module):
+    """Global self-attention beside a gated convolutional path, both fed by one Q, K and V."""
+
+    def __init__(self, channels: int, heads: int = 4, mixes: int = 9, groups: int = 4) -> None:
+        super().__init__()
+        self.heads, self.groups = heads, groups
+        mixed = channels // heads * mixes
+        self.qkv = nn.Linear(channels, 3 * channels)
+        self.mix = nn.Linear(3 * heads, mixes, bias=False)
+        self.gate = CrossSpatialGate(mixed // groups)
+        self.project = nn.Linear(mixed, channels)
+        self.gamma = nn.Parameter(torch.tensor(0.5))
+        self.eta = nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Channels stay last throughout, so both ends of the block are views.
+        x = x.permute(0, 2, 3, 1)
+        maps = self.qkv(x).unflatten(-1, (3 * self.heads, -1))  # [N, H, W, 3 heads, head width]
+
+        q, k, v = maps.flatten(1, 2).transpose(1, 2).chunk(3, 1)
+        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape_as(x)
+
+        mixed = self.mix(maps.transpose(-1, -2)).flatten(-2)
+        grouped = mixed.unflatten(-1, (self.groups, -1)).movedim(3, 1).flatten(0, 1)
+        gated = self.gate(grouped).unflatten(0, (-1, self.groups)).movedim(1, 3).flatten(-2)
+
+        return (self.gamma * attended + self.eta * self.project(gated)).permute(0, 3, 1, 2)
