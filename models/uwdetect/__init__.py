@@ -1,0 +1,25 @@
+"""Data, training, evaluation and prediction for SU-YOLO and WaveDet."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from uwdetect.dataset import load_dataset
+    from uwdetect.detector import Detector
+    from uwdetect.errors import InputError, TrainingDiverged
+
+__all__ = ["Detector", "InputError", "TrainingDiverged", "load_dataset"]
+
+_HOMES = {
+    "Detector": "detector",
+    "InputError": "errors",
+    "TrainingDiverged": "errors",
+    "load_dataset": "dataset",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `uwdetect --help` does not wait for torch.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'uwdetect' has no attribute {name!r}")
+    return getattr(import_module(f"uwdetect.{_HOMES[name]}"), name)

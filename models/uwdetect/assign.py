@@ -1,0 +1,54 @@
+"""Task-aligned assignment: which cells must predict which box."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_iou
+
+from uwdetect.batches import Targets
+
+TOP_K = 10
+SCORE_POWER, IOU_POWER = 0.5, 6
+
+
+class Positives(NamedTuple):
+    boxes: Tensor  # [P] indices into the targets
+    cells: Tensor  # [P] indices into that box's image's cells
+    scores: Tensor  # [P] the score that the cell should give the box's class
+
+
+@torch.no_grad()
+def assign(boxes: Tensor, scores: Tensor, centres: Tensor, targets: Targets) -> Positives:
+    """Matches predicted `boxes` `[N, A, 4]` and `scores` `[N, A, classes]` to the targets.
+
+    Among the cells whose centre is inside it, a target claims the 10 with the highest
+    score^0.5 x IoU^6. A cell that several claim goes to the one that it overlaps most.
+    The work is [G, A] for the G boxes of the batch: no image is padded to the fullest one.
+    """
+    num_images, num_cells = boxes.shape[:2]
+    truth = targets.boxes[:, None]
+    inside = ((centres > truth[..., :2]) & (centres < truth[..., 2:])).all(-1)
+    iou = box_iou(truth, boxes[targets.images])[:, 0]
+    alignment = scores[targets.images, :, targets.labels] ** SCORE_POWER * iou**IOU_POWER
+
+    alignment, cells = alignment.where(inside, -1).topk(min(TOP_K, num_cells))
+    claimed = alignment >= 0
+    iou = iou.gather(1, cells)
+    slots = targets.images[:, None] * num_cells + cells
+
+    def is_highest(bids: Tensor, among: Tensor) -> Tensor:
+        bids = bids.where(among, -1)
+        highest = bids.new_full((num_images * num_cells,), -1)
+        highest.scatter_reduce_(0, slots.flatten(), bids.flatten(), "amax")
+        return among & (bids == highest[slots])
+
+    owners = torch.arange(len(cells), device=cells.device)[:, None].expand_as(cells)
+    won = is_highest(owners, is_highest(iou, claimed))  # the second round settles exact ties
+
+    # Each box's best-aligned cell aims at the box's best IoU, and the others in proportion.
+    alignment, iou = alignment * won, iou * won
+    peak = alignment.amax(1, keepdim=True).clamp(min=torch.finfo(alignment.dtype).tiny)
+    goal = alignment / peak * iou.amax(1, keepdim=True)
+    box, rank = won.nonzero(as_tuple=True)
+    return Positives(box, cells[box, rank], goal[box, rank])

@@ -1,0 +1,118 @@
+"""The training loop of both networks."""
+
+import copy
+import math
+import os
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from uwdetect.average import WeightAverage, settle_statistics
+from uwdetect.batches import ImageCache, Targets, training_batches
+from uwdetect.checkpoint import first_non_finite
+from uwdetect.config import TrainConfig
+from uwdetect.dataset import Dataset
+from uwdetect.files import StrPath
+from uwdetect.loss import TERMS
+from uwdetect.metrics import evaluate
+from uwdetect.network import Network, to_input
+from uwdetect.run import Run
+from uwdetect.schedule import Schedule
+from uwdetect.terminal import progress_bar, stderr
+
+MAX_GRADIENT_NORM = 10.0
+SETTLING_BATCHES = 16
+MAX_WORKERS = 8
+
+
+def train(network: Network, data: Dataset, val: Dataset, config: TrainConfig, out: StrPath) -> Run:
+    """Trains `network` in place, and keeps its averaged weights in a new folder at `out`."""
+    cache = ImageCache(data, config.size, config.cache_gb * 2**30)
+    ImageCache(val, config.size, budget=0)  # finds a damaged image now, not after an epoch
+    run = Run(out, config, data.source)
+    stderr.print(f"training {network.config.name} on {network.device}, saving to {run.folder}")
+
+    on_gpu = network.device.type == "cuda"
+    workers = config.workers
+    if workers is None:
+        workers = min(MAX_WORKERS, (os.cpu_count() or 1) // 2) if on_gpu else 0
+    trainer = Trainer(network, config, run)
+    schedule = Schedule(config, len(data))
+    batches = training_batches(cache, config.batch, config.seed, schedule.mosaic, workers, on_gpu)
+
+    losses = []
+    with progress_bar() as bar:
+        task = bar.add_task("training", total=1)
+        for step, (images, targets) in enumerate(batches, 1):
+            losses.append(trainer.step(images, targets, schedule.learning_rate(step - 1)))
+            progress, epoch = schedule.progress(step), step / schedule.epoch_steps
+            status = f"epoch {math.ceil(epoch)}  loss {sum(losses[-1]):.2f}"
+            bar.update(task, completed=progress, description=status)
+
+            if progress == 1 or step % schedule.checkpoint_steps == 0:
+                averaged = trainer.snapshot()
+                metrics = evaluate(averaged, averaged.model, val, config.size)
+                row = {"epoch": epoch, "step": step, "minutes": schedule.minutes()}
+                row.update(zip(TERMS, np.mean(losses, 0).tolist(), strict=True))
+                run.record(averaged, metrics, row)
+                losses.clear()
+            if progress == 1:
+                break
+    return run
+
+
+class Trainer:
+    """The optimiser and the weight average of one network."""
+
+    def __init__(self, network: Network, config: TrainConfig, run: Run) -> None:
+        self.network, self.run, self.device = network.train(), run, network.device
+        self.weights = [weight for weight in network.parameters() if weight.requires_grad]
+        # Only convolutions decay: shrinking a norm's scale would silence the neurons after it.
+        groups: list[dict[str, Any]] = [
+            {"params": [w for w in self.weights if w.ndim >= 4]},
+            {"params": [w for w in self.weights if w.ndim < 4], "weight_decay": 0.0},
+        ]
+        self.optimizer = torch.optim.AdamW(
+            groups, config.lr, (0.9, 0.99), weight_decay=config.weight_decay, fused=True
+        )
+        self.average = WeightAverage(network.model)
+        self.recent: deque[Tensor] = deque(maxlen=SETTLING_BATCHES)
+        self.steps = 0
+
+    def step(self, images: Tensor, targets: Targets, learning_rate: float) -> list[float]:
+        """Learns from one batch, and returns the loss's terms."""
+        self.steps += 1
+        images, targets = images.to(self.device, non_blocking=True), targets.to(self.device)
+        self.recent.append(images)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda"):
+            maps = self.network.model(to_input(images, self.device))
+        terms = self.network.loss(maps, targets)
+        self.optimizer.zero_grad()
+        terms.sum().backward()
+
+        # A neuron fed NaN is merely silent, so a finite loss says nothing about the weights.
+        weights = nn.utils.get_total_norm(self.weights)
+        gradients = nn.utils.clip_grad_norm_(self.weights, MAX_GRADIENT_NORM)
+        values = torch.stack([weights, *terms.detach(), gradients]).tolist()  # one transfer
+        names = ("a weight", *(f"the {term} loss" for term in TERMS), "a gradient")
+        for name, value in zip(names, values, strict=True):
+            if not math.isfinite(value):
+                raise self.run.diverged(name, self.steps)
+
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        self.optimizer.step()
+        self.average.update()
+        return values[1:-1]
+
+    def snapshot(self) -> Network:
+        """The network with averaged weights and the statistics that go with them."""
+        averaged = copy.deepcopy(self.network).eval()
+        averaged.model = self.average.model
+        settle_statistics(averaged.model, (to_input(batch, self.device) for batch in self.recent))
+        if name := first_non_finite(averaged):
+            raise self.run.diverged(name, self.steps)
+        return averaged
