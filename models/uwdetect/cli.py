@@ -36,6 +36,18 @@ def _given(**options: Any) -> dict[str, Any]:
 
 
 @app.command()
+def demo(
+    out: Out = Path("runs/demo"),
+    minutes: Annotated[float, Option(help="How long to train.")] = 1.0,
+    device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
+) -> None:
+    """Train a tiny SU-YOLO on generated scenes, detect with it and time it."""
+    from uwdetect.demo import run_demo
+
+    run_demo(out, minutes, device)
+
+
+@app.command()
 def train(
     data: Data,
     model: Annotated[str, Option(help="suyolo, wavedet, or a checkpoint to go on from.")],

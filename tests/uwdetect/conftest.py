@@ -1,0 +1,20 @@
+import pytest
+
+from uwdetect import Detector
+from uwdetect.scenes import write_scenes
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A small generated data set. Tests must not change it."""
+    root = tmp_path_factory.mktemp("scenes")
+    write_scenes(root, {"train": 16, "val": 6})
+    return root
+
+
+@pytest.fixture(scope="session")
+def trained(scenes, tmp_path_factory):
+    """The run of a WaveDet that has learned `scenes` a little."""
+    out = tmp_path_factory.mktemp("runs") / "train"
+    options = {"epochs": 30, "batch": 4, "size": 96, "mosaic": 0, "val_every": 15}
+    return Detector.load("wavedet", device="cpu").train(scenes, out=out, **options)

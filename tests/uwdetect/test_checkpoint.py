@@ -1,0 +1,74 @@
+import json
+import os
+
+import pytest
+import safetensors.torch
+import torch
+
+from uwdetect import Detector, InputError, checkpoint
+from uwdetect.config import PARTS, model_config
+from uwdetect.network import Network
+
+
+@pytest.fixture
+def path(tmp_path):
+    config = model_config("suyolo", width=0.125, time_steps=2, readout="mean")
+    checkpoint.save(Network(config, ("海胆", "[b]"), 96), tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+def rewrite(path, **changes):
+    with safetensors.safe_open(path, "pt") as file:
+        header = json.loads(file.metadata()["uwdetect"]) | changes
+    tensors = safetensors.torch.load(path.read_bytes())
+    safetensors.torch.save_file(tensors, path, {"uwdetect": json.dumps(header)})
+
+
+def test_round_trip(path):
+    network = checkpoint.load(path)
+    assert (network.names, network.size, network.config.time_steps) == (("海胆", "[b]"), 96, 2)
+    torch.testing.assert_close(network.state_dict(), safetensors.torch.load_file(path))
+    assert network.config.denoise and not Detector.load(path, denoise=False).config.denoise
+
+
+def test_a_failed_write_leaves_the_old_checkpoint(path, monkeypatch):
+    def disk_full(_):
+        raise OSError("No space left on device")
+
+    before, network = path.read_bytes(), checkpoint.load(path)
+    network.size = 128
+    monkeypatch.setattr(os, "fsync", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        checkpoint.save(network, path)
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-100]), "or a damaged one"),
+        (lambda path: path.write_bytes(b""), "or a damaged one"),
+        (lambda path: torch.save({}, path), "not a uwdetect checkpoint"),
+        (lambda path: safetensors.torch.save_file({}, path), "not a uwdetect checkpoint"),
+        (lambda path: rewrite(path, format_version=2), "checkpoint format 2"),
+        (lambda path: rewrite(path, names=["one"]), "weights do not fit"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-4] + b"\xff" * 4), "is not finite"),
+        (lambda path: path.unlink(), "no such checkpoint"),
+    ],
+)
+def test_unusable_file_is_named(path, damage, cause):
+    damage(path)
+    with pytest.raises(InputError, match=rf"model\.safetensors: .*{cause}"):
+        Detector.load(path)
+
+
+def test_a_trained_model_keeps_its_shape(path):
+    with pytest.raises(InputError, match="cannot change width"):
+        Detector.load(path, width=1.0)
+
+
+def test_rows_add_one_part_each():
+    for count, row in enumerate("ABCDE"):
+        config = model_config("wavedet", row=row)
+        assert [getattr(config, part) for part in PARTS] == [True] * count + [False] * (4 - count)
+    assert model_config("wavedet", row="a", orwnet=True).orwnet
