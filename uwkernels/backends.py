@@ -12,7 +12,8 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-_OLDEST_GPU = (8, 0)  # Triton's own limit
+_OLDEST_GPU = 8  # the compute capability that Triton needs
+_HAS_TRITON = torch.version.hip is None and importlib.util.find_spec("triton") is not None
 
 _forced: str | None = None
 
@@ -63,18 +64,10 @@ def backend(name: str) -> Iterator[None]:
         _forced = previous
 
 
-@functools.cache
-def _gpu_has_kernels(index: int) -> bool:
-    return (
-        torch.version.hip is None
-        and importlib.util.find_spec("triton") is not None
-        and torch.cuda.get_device_capability(index) >= _OLDEST_GPU
-    )
-
-
-@torch.compiler.assume_constant_result
 def _device_has_kernels(device: torch.device) -> bool:
-    return device.type == "cpu" or (device.type == "cuda" and _gpu_has_kernels(device.index))
+    if device.type == "cuda" and _HAS_TRITON:
+        return torch.cuda.get_device_properties(device).major >= _OLDEST_GPU
+    return device.type == "cpu"
 
 
 def uses_reference(x: Tensor) -> bool:

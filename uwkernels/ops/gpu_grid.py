@@ -89,10 +89,9 @@ def write(grid, t, at, value):
 
 
 @triton.jit
-def per_channel(table, t, channel, channels):
-    """Row `t` of a `[T, C]` table, ready to broadcast over a tile."""
-    row = tl.load(table[0] + t * table[1] + channel * table[2], channel < channels, other=0.0)
-    return row.to(tl.float32)[None, :]
+def per_channel(table, t, at):
+    """Row `t` of a `[T, C]` table, for each element of a tile."""
+    return tl.load(table[0] + t * table[1] + at[2] + 0 * at[1], at[3], other=0.0)
 
 
 @triton.jit

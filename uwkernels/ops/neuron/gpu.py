@@ -30,9 +30,9 @@ SUMMING_PROGRAMS = 1056
 
 
 @triton.jit
-def _current(x, scale, shift, shortcut, t, at, channel, channels):
+def _current(x, scale, shift, shortcut, t, at):
     if scale is not None:
-        x = x * per_channel(scale, t, channel, channels) + per_channel(shift, t, channel, channels)
+        x = x * per_channel(scale, t, at) + per_channel(shift, t, at)
     if shortcut is not None:
         x += read(shortcut, t, at)
     return x
@@ -54,7 +54,7 @@ def _fire(
     at = spot(sizes, image, position, channel)
     v = _start(start, at, rule)
     if REPEAT:
-        current = _current(read(x, 0, at), scale, shift, shortcut, 0, at, channel, channels)
+        current = _current(read(x, 0, at), scale, shift, shortcut, 0, at)
     for first in range(0, steps, UNROLL):
         # All loads come before any store, so that they are in flight together.
         currents = ()
@@ -64,7 +64,7 @@ def _fire(
             else:
                 t = first + i
                 value = read(x, t, at)
-                currents += (_current(value, scale, shift, shortcut, t, at, channel, channels),)
+                currents += (_current(value, scale, shift, shortcut, t, at),)
         for i in tl.static_range(UNROLL):
             fired, v = discharge(charge(v, currents[i], rule, KIND), rule, KIND)
             if PACK:
@@ -104,7 +104,7 @@ def _fire_backward(
             if t < ROWS:
                 value = read(x, t, at)
                 values += (value,)
-                current = _current(value, scale, shift, shortcut, t, at, channel, channels)
+                current = _current(value, scale, shift, shortcut, t, at)
             grads += (read(grad_spikes, t, at),)
             charges += (charge(v, current, rule, KIND),)
             v = discharge(charges[t], rule, KIND)[1]

@@ -1,12 +1,20 @@
 # mypy: allow-untyped-defs
 """One step of a neuron in Triton, for every kernel that fires."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 
 from uwkernels.ops.neuron.rule import Rule
+
+
+class Kind(NamedTuple):
+    soft_reset: bool
+    leaky: bool
+    decay_input: bool
+    atan: bool
+    detach_reset: bool
 
 
 def rule_arguments(rule: Rule | None) -> dict[str, Any]:
@@ -17,20 +25,17 @@ def rule_arguments(rule: Rule | None) -> dict[str, Any]:
     switches = (rule.soft_reset, rule.tau, rule.decay_input, rule.atan, rule.detach_reset)
     return {
         "rule": (rule.threshold, rule.rest, leak, rule.alpha),
-        "KIND": sum(1 << bit for bit, switch in enumerate(switches) if switch),
+        "KIND": Kind(*map(bool, switches)),
         "enable_fp_fusion": False,  # to round as PyTorch does
     }
-
-
-SOFT_RESET, LEAKY, DECAY_INPUT, ATAN, DETACH_RESET = (tl.constexpr(1 << bit) for bit in range(5))
 
 
 @triton.jit
 def charge(v, current, rule, KIND: tl.constexpr):
     _, rest, leak, _ = rule
-    if not KIND & LEAKY:
+    if not KIND.leaky:
         charged = v + current
-    elif KIND & DECAY_INPUT:
+    elif KIND.decay_input:
         charged = v + (current - (v - rest)) * leak
     else:
         charged = v - (v - rest) * leak + current
@@ -43,7 +48,7 @@ def discharge(charged, rule, KIND: tl.constexpr):
     threshold, rest, _, _ = rule
     fired = charged >= threshold
     # Times 0, so that an infinite potential becomes NaN as in the reference.
-    after = charged - threshold if KIND & SOFT_RESET else tl.fma(charged, 0.0, rest)
+    after = charged - threshold if KIND.soft_reset else tl.fma(charged, 0.0, rest)
     return fired, tl.where(fired, after, charged)
 
 
@@ -52,20 +57,20 @@ def step_backward(charged, grad_spike, grad_v, rule, KIND: tl.constexpr):
     """The gradients of the step's current and of the potential before it."""
     threshold, rest, leak, alpha = rule
     z = alpha * (charged - threshold)
-    if KIND & ATAN:
+    if KIND.atan:
         slope = 0.5 * alpha / tl.fma(2.4674011 * z, z, 1.0)  # (pi / 2)^2
     else:
         e = tl.exp(-tl.abs(z))
         slope = alpha * e / ((1 + e) * (1 + e))
-    if not KIND & DETACH_RESET:
-        grad_spike += grad_v * (-threshold if KIND & SOFT_RESET else rest - charged)
-    if not KIND & SOFT_RESET:
+    if not KIND.detach_reset:
+        grad_spike += grad_v * (-threshold if KIND.soft_reset else rest - charged)
+    if not KIND.soft_reset:
         grad_v *= tl.where(charged >= threshold, 0.0, 1.0)
     grad = tl.fma(grad_spike, slope, grad_v)
     grad_current, grad_before = grad, grad
-    if KIND & LEAKY:
+    if KIND.leaky:
         grad_before = grad * (1 - leak)
-        if KIND & DECAY_INPUT:
+        if KIND.decay_input:
             grad_current = grad * leak
     return grad_current, grad_before
 

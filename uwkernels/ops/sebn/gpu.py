@@ -77,10 +77,10 @@ def _affine(
     t = tl.program_id(1)
     _, image, position, channel = locate(sizes, BLOCK_P, BLOCK_C)
     at = spot(sizes, image, position, channel)
-    y = read(x, t, at) * per_channel(scale, t, channel, sizes[1])
-    y += per_channel(shift, t, channel, sizes[1])
+    y = read(x, t, at) * per_channel(scale, t, at)
+    y += per_channel(shift, t, at)
     if other is not None:
-        y += read(other, t, at) * per_channel(other_scale, t, channel, sizes[1])
+        y += read(other, t, at) * per_channel(other_scale, t, at)
     write(out, t, at, y)
 
 

@@ -3,7 +3,6 @@
 import torch
 import torch.nn.functional as F
 import triton
-import triton.language as tl
 from torch import Tensor
 
 from uwkernels.ops.launch import launch
@@ -15,6 +14,7 @@ from uwkernels.ops.spike_conv import gpu_backward, gpu_forward
 from uwkernels.ops.spike_conv.geometry import Geometry, round_up
 
 GROUP_MULTIPLES = (32, 32)  # a group reads and writes whole words
+PROGRAMS = 264
 
 
 def _band(shape: Geometry) -> int:
@@ -41,6 +41,9 @@ def gradient_blocks(shape: Geometry) -> dict[str, int]:
 
 
 def prefers_dense(words: Tensor, shape: Geometry, have_floats: bool) -> bool:
+    steps, images, _, height, width = shape.output_shape(words)
+    if steps * images * height * width > 2**30:  # the kernels count pixels in 32 bits
+        return True
     return shape.groups // shape.merged(*GROUP_MULTIPLES).groups > 8
 
 
@@ -93,7 +96,7 @@ def convolve(
         words, arranged, scale, shift, shortcut, out, None if last else out.stride()[:3],
         (*words.shape[2:4], out_h, out_w), pixels, words[0].numel(), per_step * arranged[0].numel(),
         tuple(0 if table is None else table.stride(0) for table in (scale, shift)),
-        **rule_arguments(rule), **blocks, SHAPE=tl.constexpr(shape), COLUMNS=arranged.shape[4],
+        **rule_arguments(rule), **blocks, SHAPE=shape, COLUMNS=arranged.shape[4],
         PIECES=arranged.shape[2] // shape.taps, STEPS=together, ROUNDS=rounds, CHANNELS_LAST=last,
     )  # fmt: skip
 
@@ -104,12 +107,12 @@ def weight_gradient(grad: Tensor, words: Tensor, shape: Geometry, sets: int) -> 
     slices = triton.cdiv(shape.taps * padded // 32, blocks["BLOCK_WORDS"])
     tiles = shape.groups * triton.cdiv(shape.group_out, blocks["BLOCK_N"]) * slices
     pixels = grad.shape[:4].numel() // sets
-    share = round_up(triton.cdiv(pixels, max(1, 264 // (tiles * sets))), blocks["BLOCK_M"])
+    share = round_up(triton.cdiv(pixels, max(1, PROGRAMS // (tiles * sets))), blocks["BLOCK_M"])
     shares = triton.cdiv(pixels, share)
-    size = (shares, sets, shape.out_channels, shape.kernel_h, shape.kernel_w, padded)
+    size = (shares, sets, shape.kernel_h, shape.kernel_w, padded, shape.out_channels)
     partial = grad.new_empty(size, dtype=torch.float32)
     launch(
         gpu_backward.weight_gradient, (tiles, shares, sets), grad, words, partial,
-        (*words.shape[2:4], *grad.shape[2:4]), pixels, share, SHAPE=tl.constexpr(shape), **blocks,
+        (*words.shape[2:4], *grad.shape[2:4]), pixels, share, SHAPE=shape, **blocks,
     )  # fmt: skip
-    return partial.sum(0)[..., : shape.group_in].movedim(-1, 2)
+    return partial.sum(0)[..., : shape.group_in, :].permute(0, 4, 3, 1, 2)

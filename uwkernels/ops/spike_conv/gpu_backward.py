@@ -7,10 +7,18 @@ Each program sums its own share of the pixels into its own output, so results ar
 import triton
 import triton.language as tl
 
-from uwkernels.ops.spike_conv.gpu_bits import bit_order, dot, doubled_spikes, window
+from uwkernels.ops.spike_conv.gpu_bits import channels_by_pixels, dot, window
 
 
 @triton.jit
+def _load_words(words, pixel, end, dy, dx, sizes, SHAPE: tl.constexpr):
+    y, x, corner = window(pixel[None, :], sizes, SHAPE)
+    within = (y + dy >= 0) & (y + dy < sizes[0]) & (x + dx >= 0) & (x + dx < sizes[1])
+    source = words + corner * ((SHAPE.in_channels + 31) // 32)
+    return tl.load(source, within & (pixel[None, :] < end), other=0)
+
+
+@triton.jit(do_not_specialize=["pixels"])
 def weight_gradient(
     grad, words, partial, sizes, pixels, share,
     SHAPE: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_WORDS: tl.constexpr,
@@ -24,34 +32,34 @@ def weight_gradient(
 
     first_word = tl.program_id(0) % SLICES * BLOCK_WORDS
     group = tl.program_id(0) // (SLICES * BANDS)
-    column = tl.program_id(0) // SLICES % BANDS * BLOCK_N + tl.arange(0, BLOCK_N)
+    column = (tl.program_id(0) // SLICES % BANDS * BLOCK_N + tl.arange(0, BLOCK_N))[None, :]
     channel, real = group * GROUP_OUT + column, column < GROUP_OUT
-    word = first_word + tl.arange(0, BLOCK_WORDS)[None, :]
+    word = (first_word + tl.arange(0, BLOCK_WORDS)[:, None]) % PATCH
     dy = word // GROUP_WORDS // SHAPE.kernel_w * SHAPE.dilation_h
     dx = word // GROUP_WORDS % SHAPE.kernel_w * SHAPE.dilation_w
     words += (dy * sizes[1] + dx) * WORDS + group * GROUP_WORDS + word % GROUP_WORDS
 
-    begin = tl.program_id(2).to(pixels.dtype) * pixels + tl.program_id(1).to(pixels.dtype) * share
-    end = tl.minimum(begin + share, (tl.program_id(2) + 1).to(pixels.dtype) * pixels)
-    sums = tl.zeros((BLOCK_N, 32 * BLOCK_WORDS), tl.float32)
+    begin = tl.program_id(2) * pixels + tl.program_id(1) * share
+    end = tl.minimum(begin + share, (tl.program_id(2) + 1) * pixels)
+    sums = tl.zeros((32 * BLOCK_WORDS, BLOCK_N), tl.float32)
     for first in range(begin, end, BLOCK_M):
+        pair = first + 2 * tl.arange(0, BLOCK_M // 2)
+        even = _load_words(words, pair, end, dy, dx, sizes, SHAPE)
+        odd = _load_words(words, pair + 1, end, dy, dx, sizes, SHAPE)
         pixel = (first + tl.arange(0, BLOCK_M))[:, None]
-        y, x, corner = window(pixel, sizes, SHAPE)
-        within = (y + dy >= 0) & (y + dy < sizes[0]) & (x + dx >= 0) & (x + dx < sizes[1])
-        bits = tl.load(words + corner * WORDS, within & (pixel < end) & (word < PATCH), other=0)
-        rows = grad + pixel.to(tl.int64) * SHAPE.out_channels + channel[None, :]
-        g = tl.load(rows, (pixel < end) & real[None, :], other=0.0).T
+        rows = grad + pixel.to(tl.int64) * SHAPE.out_channels
+        g = tl.load(rows + channel, (pixel < end) & real, other=0.0)
         if g.dtype == tl.float32:
             # Three bfloat16 pieces hold all 24 bits of a float32.
-            spikes = doubled_spikes(bits, tl.bfloat16)
+            spikes = channels_by_pixels(even, odd, tl.bfloat16)
             for _ in tl.static_range(3):
                 piece = (g.to(tl.int32, bitcast=True) & -65536).to(tl.float32, bitcast=True)
-                sums = dot(piece.to(tl.bfloat16), spikes, sums)
+                sums = dot(spikes, piece.to(tl.bfloat16), sums)
                 g -= piece
         else:
-            sums = dot(g, doubled_spikes(bits, g.dtype), sums)
+            sums = dot(channels_by_pixels(even, odd, g.dtype), g, sums)
 
-    row = (tl.program_id(1) * tl.num_programs(2) + tl.program_id(2)) * SHAPE.out_channels + channel
-    bit = (32 * first_word + bit_order(32 * BLOCK_WORDS))[None, :]
-    to = partial + row[:, None].to(tl.int64) * (32 * PATCH) + bit
-    tl.store(to, 0.5 * sums, real[:, None] & (bit < 32 * PATCH))
+    part = (tl.program_id(1) * tl.num_programs(2) + tl.program_id(2)).to(tl.int64)
+    bit = (32 * first_word + tl.arange(0, 32 * BLOCK_WORDS))[:, None]
+    to = partial + (part * (32 * PATCH) + bit) * SHAPE.out_channels + channel
+    tl.store(to, 0.5 * sums, real & (bit < 32 * PATCH))

@@ -1,5 +1,9 @@
 # mypy: allow-untyped-defs
-"""Triton pieces that turn packed spikes into an operand for the tensor cores."""
+"""Triton pieces that turn packed spikes into an operand for the tensor cores.
+
+The operand holds 0 and 2, not 0 and 1: 2.0 is a single bit in fp16 and bf16, so one shift and one
+mask fill a register with two elements.
+"""
 
 import triton
 import triton.language as tl
@@ -8,23 +12,35 @@ _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 @triton.jit
-def doubled_spikes(words, DTYPE: tl.constexpr):
-    """`[rows, n]` words as `[rows, 32 n]` halves of 0 and 2, in the order of `bit_order`.
+def _two_elements(words, bit, DTYPE: tl.constexpr):
+    """Bits `bit` and `bit + 16` of each word, along a new last dimension."""
+    pairs = tl.where(bit < 15, words << ((14 - bit) & 15), words >> 1) & 0x40004000
+    return tl.join(pairs.to(tl.uint16), (pairs >> 16).to(tl.uint16)).to(DTYPE, bitcast=True)
 
-    2.0 is one bit in fp16 and bf16, so a shift and a mask make a register of two elements.
-    """
-    shifts = tl.arange(0, 16)[None, None, :]
+
+@triton.jit
+def pixels_by_channels(words, DTYPE: tl.constexpr):
+    """From words `[pixels, n]` to `[pixels, 32 n]`, with channels in the order of `bit_order`."""
     spread = words.to(tl.uint32, bitcast=True)[:, :, None]
-    pairs = tl.where(shifts < 15, spread << ((14 - shifts) & 15), spread >> 1) & 0x40004000
-    halves = tl.join(pairs.to(tl.uint16), (pairs >> 16).to(tl.uint16))
-    return halves.reshape(words.shape[0], 32 * words.shape[1]).to(DTYPE, bitcast=True)
+    elements = _two_elements(spread, tl.arange(0, 16)[None, None, :], DTYPE)
+    return elements.reshape(words.shape[0], 32 * words.shape[1])
 
 
 @triton.jit
 def bit_order(COUNT: tl.constexpr):
-    """The channel in each column of `doubled_spikes`: 0, 16, 1, 17, and so on."""
+    """0, 16, 1, 17, and so on."""
     column = tl.arange(0, COUNT)
     return column // 32 * 32 + column % 32 // 2 + column % 2 * 16
+
+
+@triton.jit
+def channels_by_pixels(even, odd, DTYPE: tl.constexpr):
+    """From the words `[n, pixels / 2]` of even and odd pixels to `[32 n, pixels]`."""
+    half = 16 * tl.arange(0, 2)[None, :, None, None]
+    low = even.to(tl.uint32, bitcast=True)[:, None, None, :] >> half & 0xFFFF
+    high = odd.to(tl.uint32, bitcast=True)[:, None, None, :] >> half << 16
+    elements = _two_elements(low | high, tl.arange(0, 16)[None, None, :, None], DTYPE)
+    return elements.reshape(32 * even.shape[0], 2 * even.shape[1])
 
 
 @triton.jit

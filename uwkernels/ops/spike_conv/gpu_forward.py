@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from uwkernels.ops.neuron.gpu_step import charge, discharge, to_words
-from uwkernels.ops.spike_conv.gpu_bits import bit_order, dot, doubled_spikes, window
+from uwkernels.ops.spike_conv.gpu_bits import bit_order, dot, pixels_by_channels, window
 
 
 @triton.jit
@@ -44,7 +44,7 @@ def _by_step(tile, STEPS: tl.constexpr):
     return steps
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["pixels"])
 def convolve(
     words, weights, scale, shift, shortcut, out, out_strides, sizes, pixels, step_words,
     step_weights, step_table, rule,
@@ -53,6 +53,7 @@ def convolve(
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_WORDS: tl.constexpr,
 ):  # fmt: skip
     WORDS: tl.constexpr = (SHAPE.in_channels + 31) // 32
+    OUT_WORDS: tl.constexpr = (SHAPE.out_channels + 31) // 32
     GROUP_WORDS: tl.constexpr = WORDS // SHAPE.groups
     GROUP_OUT: tl.constexpr = SHAPE.out_channels // SHAPE.groups
     TAPS: tl.constexpr = SHAPE.kernel_h * SHAPE.kernel_w
@@ -63,7 +64,7 @@ def convolve(
 
     band = tl.program_id(0) % BANDS
     group = tl.program_id(0) // BANDS % SHAPE.groups
-    first_pixel = (tl.program_id(0) // (BANDS * SHAPE.groups)).to(pixels.dtype) * PIXELS
+    first_pixel = tl.program_id(0) // (BANDS * SHAPE.groups) * PIXELS
     column = band * BLOCK_N + tl.arange(0, BLOCK_N)
     channel, real = group * GROUP_OUT + column, column < GROUP_OUT
 
@@ -91,7 +92,9 @@ def convolve(
             bits = tl.load(source, within[:, None], other=0)
             rows = weights + first_step * step_weights + k * (32 * BLOCK_WORDS * COLUMNS)
             sums = dot(
-                doubled_spikes(bits, weights.dtype.element_ty), tl.load(rows + weight_tile), sums
+                pixels_by_channels(bits, weights.dtype.element_ty),
+                tl.load(rows + weight_tile),
+                sums,
             )
 
         by_step = _by_step(sums, STEPS)
@@ -109,7 +112,6 @@ def convolve(
             if shortcut is not None:
                 current += tl.load(shortcut + site * SHAPE.out_channels + channel[None, :], inside)
             if rule is not None:
-                OUT_WORDS: tl.constexpr = (SHAPE.out_channels + 31) // 32
                 fired, v = discharge(charge(v, current, rule, KIND), rule, KIND)
                 word = (band * (BLOCK_N // 32) + tl.arange(0, BLOCK_N // 32))[None, :]
                 to = out + site * OUT_WORDS + group * (GROUP_OUT // 32) + word

@@ -1,0 +1,132 @@
+"""Our models as other tools run them. Telemetry is off."""
+
+import copy
+import importlib
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import uwkernels.nn as ours
+from uwkernels.ops.denoise.reference import PASSES
+from uwkernels.ops.neuron.reference import neuron
+
+sys.modules["openvino_telemetry"] = None  # OpenVINO then falls back to a stub that sends nothing
+
+
+def needs(name):
+    """The peer's module. Its benchmarks are skipped, and it is named, if it is not installed."""
+    return pytest.importorskip(name, reason=f"{name.split('.')[0]} is not installed")
+
+
+class JellyIF(nn.Module):
+    """SpikingJelly's multi-step neuron, from rest. On a GPU it picks its own fused kernel."""
+
+    def __init__(self, like):
+        super().__init__()
+        nodes = needs("spikingjelly.activation_based.neuron")
+        surrogates = importlib.import_module("spikingjelly.activation_based.surrogate")
+        surrogate = surrogates.ATan() if like.surrogate == "atan" else surrogates.Sigmoid()
+        self.node = nodes.IFNode(1.0, 0.0, surrogate, like.detach_reset, step_mode="m")
+
+    def forward(self, x):
+        spikes = self.node(x)
+        self.node.reset()
+        return spikes
+
+
+class PlainIF(nn.Module):
+    def __init__(self, like):
+        super().__init__()
+        self.rule = like.rule()
+
+    def forward(self, x):
+        return neuron(x, None, self.rule, False)[0]
+
+
+class PlainSeBN(nn.Module):
+    """PyTorch's batch norm on each step, or in evaluation one scale and shift."""
+
+    def __init__(self, norm):
+        super().__init__()
+        self.norm = norm
+
+    def forward(self, x):
+        norm = self.norm
+        weight = norm.weight * norm.n**-0.5
+        if self.training:
+            steps = zip(x, norm.running_mean, norm.running_var, weight, norm.bias, strict=True)
+            return torch.stack([F.batch_norm(*step, training=True) for step in steps])
+        scale = weight * torch.rsqrt(norm.running_var + norm.eps)
+        shift = norm.bias - norm.running_mean * scale
+        return torch.addcmul(
+            shift.to(x.dtype)[:, None, :, None, None], x, scale.to(x.dtype)[:, None, :, None, None]
+        )
+
+
+class PlainConv(nn.Module):
+    def __init__(self, conv):
+        super().__init__()
+        self.conv = conv
+
+    def forward(self, x):
+        return nn.Conv2d.forward(self.conv, x.flatten(0, 1)).unflatten(0, x.shape[:2])
+
+
+class PlainDenoiser(nn.Module):
+    """Three depthwise convolutions."""
+
+    def __init__(self, channels):
+        super().__init__()
+        kernels = torch.tensor([kernel for kernel, _ in PASSES], dtype=torch.float32)
+        self.register_buffer("kernels", kernels[:, None, None].repeat(1, channels, 1, 1, 1))
+
+    def forward(self, x):
+        if self.training:
+            return x
+        maps = x.flatten(0, 1)
+        for weight, (_, outside) in zip(self.kernels.to(x.dtype), PASSES, strict=True):
+            response = F.conv2d(F.pad(maps, (1, 1, 1, 1), value=outside), weight, groups=x.shape[2])
+            maps = torch.where(response == 4, 1 - maps, maps)
+        return maps.unflatten(0, x.shape[:2])
+
+
+def without_our_kernels(model, make_neuron=PlainIF):
+    """A copy of a spiking model in which PyTorch, and `make_neuron`, do all the work."""
+
+    def convert(module):
+        if isinstance(module, ours.SpikeConv2d):
+            return PlainConv(module)
+        if isinstance(module, ours.SeBN):
+            return PlainSeBN(module)
+        if isinstance(module, ours.IF):
+            return make_neuron(module)
+        if isinstance(module, ours.SpikeDenoiser):
+            return PlainDenoiser(model.encoder.conv.out_channels)
+        module = module.simplified() if isinstance(module, ours.NormFire) else module
+        for name, child in module.named_children():
+            setattr(module, name, convert(child))
+        return module
+
+    device = next(model.parameters()).device
+    return convert(copy.deepcopy(model)).to(device).train(model.training)
+
+
+def onnx_runner(who, model, x, folder):
+    """A function that runs the model on `x` in ONNX Runtime or OpenVINO, in float32."""
+    runtime = needs(who)
+    needs("onnxscript")
+    path, array = folder / "model.onnx", x.numpy()
+    torch.onnx.export(model, (x,), path, verbose=False)
+    if who == "onnxruntime":
+        runtime.disable_telemetry_events()
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        session = runtime.InferenceSession(path, options)
+        feed = {session.get_inputs()[0].name: array}
+        return lambda: [torch.from_numpy(y) for y in session.run(None, feed)]
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    compiled = runtime.Core().compile_model(path, "CPU", options)
+    return lambda: [torch.from_numpy(y) for y in compiled(array).to_tuple()]

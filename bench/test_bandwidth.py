@@ -1,0 +1,10 @@
+"""The floor for every op that is bound by memory."""
+
+import torch
+
+
+def test_copy(measure, device):
+    source = torch.rand(2**27 if device.type == "cuda" else 2**25, device=device)
+    target = torch.empty_like(source)
+    measure("copy", "PyTorch", lambda: target.copy_(source), moved=2 * source.nbytes)
+    assert torch.equal(source, target)

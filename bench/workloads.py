@@ -1,0 +1,47 @@
+"""Inputs that the benchmarks share. A GPU gets bfloat16 at batch 16, a CPU float32."""
+
+import os
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+
+
+def working_dtype(device):
+    return torch.bfloat16 if device.type == "cuda" else torch.float32
+
+
+def channels_last(x):
+    return x.movedim(2, -1).contiguous().movedim(-1, 2)
+
+
+def random_spikes(shape, rate, device):
+    return (torch.rand(shape, device=device) < rate).to(working_dtype(device))
+
+
+def relative_error(actual, expected):
+    return ((actual.float() - expected.float()).norm() / expected.float().norm()).item()
+
+
+def forward_and_backward(function, x, grad, parameters=()):
+    """A function that returns the output and the input's gradient."""
+
+    def run():
+        y = function(x)
+        return y.detach(), torch.autograd.grad(y, [x, *parameters], grad)[0]
+
+    return run
+
+
+def images(count, size):
+    """Photographs from `UWK_DATA` if it is set, else smooth noise; and which of the two."""
+    if "UWK_DATA" not in os.environ:
+        octaves = (torch.rand(count, 3, n, n) for n in (2, 8, 32, 128))
+        return sum(F.interpolate(x, size, mode="bilinear") for x in octaves) / 4, "generated"
+    from torchvision.io import decode_image
+
+    paths = sorted(Path(os.environ["UWK_DATA"], "data/uodd/images/val").iterdir())
+    photos = [
+        decode_image(path, "RGB")[None] / 255 for path in paths[:: len(paths) // count][:count]
+    ]
+    return torch.cat([F.interpolate(x, (size, size), mode="bilinear") for x in photos]), "UODD"
