@@ -1,0 +1,54 @@
+"""WaveDet's inference against itself unfrozen, and against Ultralytics' YOLOv8n."""
+
+import pytest
+import torch
+
+import uwkernels
+from wavedet import WaveDet
+
+CLASSES, SIZE = 4, 640
+WORK = f"WaveDet inference, {SIZE}x{SIZE}"
+
+
+@pytest.fixture
+def images(device):
+    batch = 16 if device.type == "cuda" else 1
+    images = torch.rand(batch, 3, SIZE, SIZE, device=device)
+    return images.contiguous(memory_format=torch.channels_last)  # as a decoded photo is
+
+
+def settled(model, images):
+    """In evaluation mode with true statistics; without them, activations fade to nothing."""
+    torch.optim.swa_utils.update_bn([images], model.to(images.device))
+    return model.eval()
+
+
+@pytest.mark.parametrize("who", ["ours", "unfrozen", "plain PyTorch"])
+@torch.no_grad()
+def test_wavedet(measure, images, who):
+    model = settled(WaveDet(CLASSES), images)
+
+    def plain(images):
+        with uwkernels.backend("reference"):
+            return model(images)
+
+    run = {"ours": uwkernels.freeze(model, images), "unfrozen": model, "plain PyTorch": plain}[who]
+    tolerance = 1e-4 if images.is_cpu else 2e-2  # a GPU's convolutions round to TF32
+    for found, expected in zip(run(images), plain(images), strict=True):
+        assert (found - expected).norm() <= tolerance * expected.norm()
+    measure(f"{WORK}, batch {len(images)}", who, lambda: run(images))
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels-last"])
+@torch.no_grad()
+def test_yolov8n(measure, images, layout, monkeypatch, tmp_path):
+    monkeypatch.setenv("YOLO_OFFLINE", "true")  # also keeps its usage reports off
+    monkeypatch.setenv("YOLO_AUTOINSTALL", "false")
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
+    tasks = pytest.importorskip("ultralytics.nn.tasks", reason="Ultralytics is not installed")
+    model = tasks.DetectionModel("yolov8n.yaml", nc=CLASSES, verbose=False)
+    memory_format = torch.contiguous_format if layout == "contiguous" else torch.channels_last
+    model = settled(model, images).fuse(verbose=False).to(memory_format=memory_format)
+    model.model[-1].training = True  # its head then stops at the raw maps, as ours does
+    images = images.contiguous(memory_format=memory_format)
+    measure(f"{WORK}, batch {len(images)}", f"YOLOv8n, {layout}", lambda: model(images))
