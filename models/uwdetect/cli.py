@@ -25,7 +25,7 @@ Model = Annotated[str, Option(help="A checkpoint, or a run's folder.")]
 Out = Annotated[Path, Option(help="The folder to create; numbered if it exists.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: CUDA if present.")]
 Size = Annotated[int | None, Option(help="The longer side in pixels. Default: as trained.")]
-Iou = Annotated[float, Option(help="Boxes of a class that overlap more than this are merged.")]
+Iou = Annotated[float, Option(help="Boxes of a class that overlap more than this count as one.")]
 Frozen = Annotated[bool, Option("--frozen/--unfrozen", help="Use the fused inference path.")]
 Denoise = Annotated[bool | None, Option(help="SU-YOLO's spike denoiser. Default: as saved, or on.")]
 Part = Annotated[bool | None, Option(help="WaveDet: one part, whatever the row.")]
@@ -41,7 +41,7 @@ def demo(
     minutes: Annotated[float, Option(help="How long to train.")] = 1.0,
     device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
 ) -> None:
-    """Train a tiny SU-YOLO on generated scenes, detect with it and time it."""
+    """Train a tiny SU-YOLO on generated scenes, and time it."""
     from uwdetect.demo import run_demo
 
     run_demo(out, minutes, device)
@@ -150,6 +150,8 @@ def predict(
 
 
 def main() -> None:
+    # A class name that the terminal cannot encode must not lose the results.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="uwdetect")
     except (InputError, TrainingDiverged, OSError) as error:
