@@ -11,7 +11,9 @@ from torch import nn
 
 import uwkernels.nn as ours
 from uwkernels.ops.denoise.reference import PASSES
+from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.neuron.reference import neuron
+from uwkernels.ops.sebn import reference as sebn
 
 sys.modules["openvino_telemetry"] = None  # OpenVINO then falls back to a stub that sends nothing
 
@@ -19,6 +21,11 @@ sys.modules["openvino_telemetry"] = None  # OpenVINO then falls back to a stub t
 def needs(name):
     """The peer's module. Its benchmarks are skipped, and it is named, if it is not installed."""
     return pytest.importorskip(name, reason=f"{name.split('.')[0]} is not installed")
+
+
+def keeping_layout(function, x):
+    """An element-wise function that would otherwise turn channels-last maps contiguous."""
+    return function(x.movedim(2, -1)).movedim(-1, 2) if is_channels_last(x) else function(x)
 
 
 class JellyIF(nn.Module):
@@ -32,7 +39,7 @@ class JellyIF(nn.Module):
         self.node = nodes.IFNode(1.0, 0.0, surrogate, like.detach_reset, step_mode="m")
 
     def forward(self, x):
-        spikes = self.node(x)
+        spikes = keeping_layout(self.node, x)
         self.node.reset()
         return spikes
 
@@ -43,7 +50,7 @@ class PlainIF(nn.Module):
         self.rule = like.rule()
 
     def forward(self, x):
-        return neuron(x, None, self.rule, False)[0]
+        return keeping_layout(lambda x: neuron(x, None, self.rule, False)[0], x)
 
 
 class PlainSeBN(nn.Module):
@@ -56,9 +63,17 @@ class PlainSeBN(nn.Module):
     def forward(self, x):
         norm = self.norm
         weight = norm.weight * norm.n**-0.5
+        if self.training and torch.compiler.is_compiling():  # all steps in one kernel
+            mean, var = sebn.moments(x)
+            norm.running_mean.lerp_(mean.detach(), norm.momentum)
+            norm.running_var.lerp_(var.detach(), norm.momentum)
+            scale, shift = sebn.scale_and_shift(mean, var, weight, norm.bias, 1, norm.eps)
+            return sebn.affine(x, scale, shift).to(x.dtype)
         if self.training:
+            dim = -1 if is_channels_last(x) else 1
             steps = zip(x, norm.running_mean, norm.running_var, weight, norm.bias, strict=True)
-            return torch.stack([F.batch_norm(*step, training=True) for step in steps])
+            maps = [F.batch_norm(*step, training=True).movedim(1, dim) for step in steps]
+            return torch.stack(maps).movedim(-1 if dim < 0 else 2, 2)
         scale = weight * torch.rsqrt(norm.running_var + norm.eps)
         shift = norm.bias - norm.running_mean * scale
         return torch.addcmul(

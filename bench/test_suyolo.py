@@ -4,9 +4,11 @@ import pytest
 import torch
 
 import uwkernels
+from battery import settle
 from peers import JellyIF, PlainIF, onnx_runner, without_our_kernels
 from suyolo import SUYOLO
-from uwkernels.nn import SeBN, SpikeConv2d
+from uwkernels.nn import SpikeConv2d
+from uwkernels.ops.packing.registration import as_packed, unpack_spikes
 from workloads import images, relative_error
 
 
@@ -14,13 +16,8 @@ def settled_model(device, denoise=True):
     """The model, images for it, and a note on them."""
     pictures, source = images(16 if device.type == "cuda" else 4, 320)
     pictures, model = pictures.to(device), SUYOLO(4, denoise=denoise).to(device)
-    for module in model.modules():
-        if isinstance(module, SeBN):
-            module.momentum = 1.0
-    model.denoiser.eval()
-    with torch.no_grad():
-        model(pictures)
-    return model.eval(), pictures, f"{source} images"
+    pictures = (pictures * 32).round() / 32
+    return settle(model, pictures), pictures, f"{source} images"
 
 
 def firing_rate(model, x):
@@ -28,7 +25,7 @@ def firing_rate(model, x):
     rates, work = [], []
 
     def note(conv, inputs, output):
-        rates.append(inputs[0].mean().item())
+        rates.append(unpack_spikes(as_packed("", inputs[0])).mean().item())
         work.append(output.numel() * conv.weight[0].numel())
 
     hooks = [m.register_forward_hook(note) for m in model.modules() if isinstance(m, SpikeConv2d)]
@@ -36,20 +33,6 @@ def firing_rate(model, x):
     for hook in hooks:
         hook.remove()
     return sum(rate * amount for rate, amount in zip(rates, work, strict=True)) / sum(work)
-
-
-def exact_in_binary(model):
-    """Rounds the model so that every sum is exact, and all contenders fire the same spikes."""
-    for module in model.modules():
-        if isinstance(module, torch.nn.Conv2d):
-            module.weight.copy_((module.weight * 512).round() / 512)
-        elif isinstance(module, SeBN):
-            scale = module.weight * torch.rsqrt(module.n * (module.running_var + module.eps))
-            module.weight.copy_((scale * 4).round() / 4)
-            module.running_mean.copy_((module.running_mean * 512).round() / 512)
-            module.bias.copy_((module.bias * 512).round() / 512)
-            module.running_var.fill_(1)
-            module.n, module.eps = 1, 0.0
 
 
 def in_torch(who, model):
@@ -80,8 +63,7 @@ def test_inference(measure, device, tmp_path, denoise, who):
     if gpu and who in ("onnxruntime", "openvino"):
         pytest.skip("ONNX Runtime and OpenVINO are CPU peers")
     model, x, note = settled_model(device, denoise)
-    exact_in_binary(model)
-    x = ((x if gpu else x[:1]) * 32).round() / 32
+    x = x if gpu else x[:1]
     rate, expected = firing_rate(model, x), model(x)
     assert rate >= 0.1
 
@@ -108,8 +90,9 @@ def test_inference(measure, device, tmp_path, denoise, who):
 
 @pytest.mark.parametrize("who", ["ours", "SpikingJelly", "compiled"])
 def test_training_step(measure, device, who):
-    model, x, note = settled_model(device)
-    net = in_torch(who, model.train())
+    x, source = images(16 if device.type == "cuda" else 4, 320)
+    model, x, note = SUYOLO(4).to(device), x.to(device), f"{source} images"
+    net = in_torch(who, model)
     optimizer = torch.optim.SGD(net.parameters(), 1e-3, 0.9, fused=True)
 
     def loss_of(net):

@@ -56,3 +56,32 @@ def assert_matches_reference(function, *inputs, dtype=torch.float32):
     for a, e in zip(actual, expected, strict=True):
         assert_near(a, e, dtype)
     return actual
+
+
+@torch.no_grad()
+def settle(model, x):
+    """Give the norms the statistics of `x`, then make the model exact in binary.
+
+    Every sum in it is then exact for inputs in 32nds, so all implementations fire the same spikes.
+    """
+    norms = [module for module in model.modules() if isinstance(module, uwkernels.nn.SeBN)]
+    for norm in norms:
+        norm.momentum = 1.0
+    for module in model.modules():
+        module.training = module in norms
+        if isinstance(module, torch.nn.Conv2d):
+            for parameter in module.parameters():
+                parameter.copy_((parameter * 256).round() / 256)
+    model(x)
+    for norm in norms:
+        scale = norm.weight * torch.rsqrt(norm.n * (norm.running_var + norm.eps))
+        norm.weight.copy_((scale * 4).round() / 4)
+        for table in (norm.running_mean, norm.bias):
+            table.copy_((table * 256).round() / 256)
+        norm.running_var.fill_(1)
+        norm.n, norm.eps = 1, 0.0
+    return model.eval()
+
+
+def exact_images(*shape, device="cpu"):
+    return (torch.randint(33, shape) / 32).to(device)

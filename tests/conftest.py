@@ -44,6 +44,12 @@ def device(request):
         yield torch.device("cpu")
 
 
+@pytest.fixture(params=["cpu", "cuda"] if HAS_GPU else ["cpu"])
+def real_device(request):
+    """For whole models, which would take minutes in Triton's interpreter."""
+    return torch.empty(0, device=request.param).device
+
+
 @pytest.fixture(params=[torch.float32, torch.float16, torch.bfloat16], ids=str)
 def dtype(request, device):
     if request.param == torch.bfloat16 and uwkernels.backends.uses_triton(torch.empty(0)):

@@ -1,14 +1,18 @@
-"""SU-YOLO's building blocks. Spikes `[T, N, C, H, W]` go in and come out.
+"""SU-YOLO's building blocks. Spikes `[T, N, C, H, W]` go in and come out, packed.
 
 Where the paper joins two halves and then fires, each half fires first. Neurons do not interact,
 so the spikes are the same, and only spikes are ever split or joined.
 """
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from uwkernels import ops
 from uwkernels.nn import IF, NormFire, PerStep, SeBN, SpikeConv2d
+
+Spikes = Any  # PackedSpikes from the kernels, a tensor from the references
 
 
 def neuron() -> IF:
@@ -28,9 +32,9 @@ class Unit(nn.Module):
     ) -> None:  # fmt: skip
         super().__init__()
         self.conv = conv(inputs, outputs, size, stride, groups)
-        self.fire = NormFire(SeBN(outputs, steps, n), neuron())
+        self.fire = NormFire(SeBN(outputs, steps, n), neuron(), packed=True)
 
-    def forward(self, spikes: Tensor, shortcut: Tensor | None = None) -> Tensor:
+    def forward(self, spikes: Spikes, shortcut: Tensor | None = None) -> Spikes:
         return self.fire(self.conv(spikes), shortcut)
 
 
@@ -40,12 +44,11 @@ class Encoder(nn.Module):
     def __init__(self, outputs: int, steps: int) -> None:
         super().__init__()
         self.conv = nn.Conv2d(3, outputs, 3, padding=1, bias=False)
-        self.fire = NormFire(SeBN(outputs, 1), neuron(), repeat=steps)
+        self.fire = NormFire(SeBN(outputs, 1), neuron(), repeat=steps, packed=True)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.fire(
-            self.conv(images.contiguous(memory_format=torch.channels_last)).unsqueeze(0)
-        )
+    def forward(self, images: Tensor) -> Spikes:
+        currents = self.conv(images.contiguous(memory_format=torch.channels_last))
+        return self.fire(currents.unsqueeze(0))
 
 
 class SUBlock1(nn.Module):
@@ -58,7 +61,7 @@ class SUBlock1(nn.Module):
         self.inner = Unit(channels, channels, steps, n=2)
         self.shortcut = nn.Sequential(conv(channels, channels, 1, 2), SeBN(channels, steps, n=2))
 
-    def forward(self, spikes: Tensor) -> Tensor:
+    def forward(self, spikes: Spikes) -> Spikes:
         waiting, active = ops.split_channels(self.entry(spikes), self.halves)
         return ops.concat_channels([waiting, self.inner(active, self.shortcut(spikes))])
 
@@ -72,7 +75,7 @@ class SUBlock2(nn.Module):
         self.entry = Unit(inputs, outputs, steps, size=1)
         self.inner = Unit(outputs // 2, outputs // 2, steps)
 
-    def forward(self, spikes: Tensor) -> Tensor:
+    def forward(self, spikes: Spikes) -> Spikes:
         waiting, active = ops.split_channels(self.entry(spikes), self.halves)
         return ops.concat_channels([waiting, self.inner(active)])
 
@@ -88,7 +91,7 @@ class SpikeSPP(nn.Module):
         self.neuron = neuron()
         self.exit = Unit(3 * half, channels, steps, size=1)
 
-    def forward(self, spikes: Tensor) -> Tensor:
+    def forward(self, spikes: Spikes) -> Spikes:
         currents = self.entry(spikes)
         pooled = self.pool(currents)
         scales = (currents, pooled, self.pool(pooled))

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from suyolo.blocks import Unit, conv
+from suyolo.blocks import Spikes, Unit, conv
 from uwkernels.nn import SeBN, SpikeConv2d
 
 BOX_CHANNELS = 4 * 16  # a distribution over 16 bins for each side
@@ -20,7 +20,7 @@ class PotentialReadout(nn.Module):
         self.norm = SeBN(outputs, steps, n=steps)
         nn.init.constant_(self.norm.bias, bias / steps)
 
-    def forward(self, spikes: Tensor) -> Tensor:
+    def forward(self, spikes: Spikes) -> Tensor:
         return self.norm(self.conv(spikes)).sum(0)
 
 
@@ -32,7 +32,7 @@ class MeanReadout(nn.Module):
         self.conv = SpikeConv2d(inputs, outputs, 1)
         self.conv.bias = nn.Parameter(torch.full((outputs,), bias))
 
-    def forward(self, spikes: Tensor) -> Tensor:
+    def forward(self, spikes: Spikes) -> Tensor:
         return self.conv(spikes).mean(0)
 
 
@@ -55,5 +55,5 @@ class Head(nn.Module):
             READOUTS[readout](channels, classes, steps, prior),
         )
 
-    def forward(self, spikes: Tensor) -> Tensor:
+    def forward(self, spikes: Spikes) -> Tensor:
         return torch.cat([self.boxes(spikes), self.classes(spikes)], 1)

@@ -1,6 +1,6 @@
 """The layers of a frozen spiking network."""
 
-import functools
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from uwkernels.nn import IF, SeBN, SpikeConv2d
 from uwkernels.ops import PackedSpikes
 from uwkernels.ops.checks import check_operand
 from uwkernels.ops.neuron.packed import fire_and_pack
+from uwkernels.ops.packing.channels import Form
 from uwkernels.ops.packing.registration import as_packed
 from uwkernels.ops.sebn.reference import scale_and_shift
 from uwkernels.ops.spike_conv.forward import arrange, fused_conv
@@ -42,7 +43,7 @@ class _Epilogue(nn.Module):
     def _checked(self, shape: Any, device: torch.device, shortcut: Tensor | None) -> Tensor | None:
         """The shortcut, broadcast to the currents' shape."""
         if self.has_norm:
-            check_operand("sebn", "weight ([T, C] of x)", self.scale, (shape[0], shape[2]), device)
+            check_operand("sebn", "weight ([T, C])", self.scale, (shape[0], shape[2]), device)
         return None if shortcut is None else shortcut.expand(shape)
 
 
@@ -72,11 +73,13 @@ class FusedConv(_Epilogue):
         options: Any = conv.stride, conv.padding, conv.dilation, conv.groups
         self.shape = make_geometry(conv.weight, *options)
         self.register_buffer("weight", conv.weight.to(dtype, copy=True)[None])
-        self.arranged = arrange(self.weight, self.shape)
+        self.arranged = arrange(self.weight, self.shape, self.weight.dtype)
 
     def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
-        self.arranged = arrange(self.weight, self.shape)  # each device has its own order
+        self.arranged = arrange(
+            self.weight, self.shape, self.weight.dtype
+        )  # each device has its own order
         return self
 
     def forward(
@@ -92,30 +95,26 @@ class FusedConv(_Epilogue):
         return out if self.rule is None else PackedSpikes(out, self.shape.out_channels)
 
 
-class PackedUpsample(nn.Module):
-    """Nearest-neighbour upsampling by a whole factor."""
-
-    def __init__(self, factor: int) -> None:
-        super().__init__()
-        self.factor = factor
-
-    def forward(self, spikes: PackedSpikes) -> PackedSpikes:
-        spread = spikes.words[:, :, :, None, :, None].expand(
-            -1, -1, -1, self.factor, -1, self.factor, -1
-        )
-        return PackedSpikes(spread.flatten(4, 5).flatten(2, 3), spikes.channels)
-
-
-class PackedMaxPool(nn.Module):
-    """The maximum of bits is their OR, taken down the rows and then along them."""
+class SeparableMaxPool(nn.Module):
+    """Max pooling down the rows and then along them, on floats or on bits, whose maximum is OR."""
 
     def __init__(self, size: int, stride: int, padding: int) -> None:
         super().__init__()
         self.size, self.stride, self.padding = size, stride, padding
 
-    def forward(self, spikes: PackedSpikes) -> PackedSpikes:
-        words = F.pad(spikes.words, (0, 0) + (self.padding,) * 4)
-        for dim in (2, 3):
-            taps = words.unfold(dim, self.size, self.stride).unbind(-1)
-            words = functools.reduce(torch.bitwise_or, taps)
-        return PackedSpikes(words, spikes.channels)
+    def _pool(self, x: Tensor, larger: Callable[..., Tensor], least: float) -> Tensor:
+        """`x` is `[..., H, W, C]`."""
+        x = F.pad(x, (0, 0) + (self.padding,) * 4, value=least)
+        for dim in (-3, -2):
+            covered = 1
+            while covered < self.size:  # each round doubles the window
+                shift = min(covered, self.size - covered)
+                length = x.shape[dim] - shift
+                x = larger(x.narrow(dim, 0, length), x.narrow(dim, shift, length))
+                covered += shift
+        return x[..., :: self.stride, :: self.stride, :].contiguous()
+
+    def forward(self, x: Form) -> Form:
+        if isinstance(x, PackedSpikes):
+            return PackedSpikes(self._pool(x.words, torch.bitwise_or, 0), x.channels)
+        return self._pool(x.movedim(-3, -1), torch.maximum, -math.inf).movedim(-1, -3)

@@ -7,12 +7,16 @@ import torch
 from torch import fx, nn
 
 from uwkernels import ops
-from uwkernels.freezing.layers import FusedConv, PackedMaxPool, PackedNeuron, PackedUpsample
+from uwkernels.freezing.layers import FusedConv, PackedNeuron, SeparableMaxPool
 from uwkernels.freezing.tracing import calls, is_private, layer, replace
 from uwkernels.nn import IF, LIF, PerStep, SeBN, SpikeConv2d, SpikeDenoiser
 
 
 def fuse_spiking_layers(graph: fx.GraphModule, dtype: torch.dtype) -> None:
+    for node in list(graph.graph.nodes):
+        wrapper = layer(node, PerStep)
+        if wrapper is not None and (sizes := _square_window(wrapper.layer)):
+            replace([node], SeparableMaxPool(*sizes), *node.args)
     # Backwards, so that a neuron claims its norm and convolution before they are fused alone.
     packed: set[fx.Node] = set()
     for node in reversed(graph.graph.nodes):
@@ -23,6 +27,13 @@ def fuse_spiking_layers(graph: fx.GraphModule, dtype: torch.dtype) -> None:
     for node in list(graph.graph.nodes):
         if any(source in packed for source in node.all_input_nodes):
             _carry_bits(node, packed, dtype)
+
+
+def _square_window(pool: nn.Module) -> Any:
+    if type(pool) is not nn.MaxPool2d or pool.dilation != 1 or pool.ceil_mode:
+        return None
+    sizes = pool.kernel_size, pool.stride, pool.padding
+    return sizes if all(isinstance(n, int) for n in sizes) else None
 
 
 def _is_maps(node: Any) -> bool:
@@ -101,14 +112,13 @@ def _on_bits(node: Any) -> fx.Node | None:
     """The node that does `node`'s work from bits to bits, if there is one."""
     if node.meta.get("changed"):
         return None
-    if layer(node, SpikeDenoiser, nn.Identity) is not None:
+    if layer(node, SpikeDenoiser, SeparableMaxPool, nn.Identity) is not None:
         return node
-    if (wrapper := layer(node, PerStep)) is not None:
-        module = _resampler(wrapper.layer)
-        return None if module is None else replace([node], module, *node.args)
+    if (wrapper := layer(node, PerStep)) is not None and (factor := _whole_factor(wrapper.layer)):
+        return _redirect(node, ops.upsample_spikes, node.args[0], factor)
     if calls(node, operator.getitem):
         return node if _is_maps(node) and not _is_maps(node.args[0]) else None
-    if calls(node, ops.spike_denoise, ops.concat_channels):
+    if calls(node, ops.spike_denoise, ops.concat_channels, ops.upsample_spikes):
         return node
 
     # The parts of a split are views, and would no longer see each other's changes.
@@ -123,23 +133,20 @@ def _on_bits(node: Any) -> fx.Node | None:
         channels = torch.empty(node.args[0].meta["shape"][2], device="meta")
         cut = getattr(channels, node.target if node.op == "call_method" else node.target.__name__)
         sizes = [len(part) for part in cut(arguments[1])]
-        node.op, node.target, node.args, node.kwargs = (
-            "call_function", ops.split_channels, (node.args[0], sizes), {},
-        )  # fmt: skip
-        return node
+        return _redirect(node, ops.split_channels, node.args[0], sizes)
     if calls(node, torch.cat, torch.concat) and node.args and arguments[1:] in ((2,), (-3,)):
-        node.target, node.args, node.kwargs = ops.concat_channels, node.args[:1], {}
-        return node
+        return _redirect(node, ops.concat_channels, node.args[0])
     return None
 
 
-def _resampler(module: nn.Module) -> nn.Module | None:
-    if type(module) is nn.Upsample and module.mode == "nearest":
-        factor = module.scale_factor
-        return (
-            PackedUpsample(int(factor)) if isinstance(factor, float) and factor % 1 == 0 else None
-        )
-    if type(module) is nn.MaxPool2d and module.dilation == 1 and not module.ceil_mode:
-        sizes: Any = module.kernel_size, module.stride, module.padding
-        return PackedMaxPool(*sizes) if all(isinstance(n, int) for n in sizes) else None
-    return None
+def _redirect(node: fx.Node, function: Any, *arguments: Any) -> fx.Node:
+    node.op, node.target, node.args, node.kwargs = "call_function", function, arguments, {}
+    return node
+
+
+def _whole_factor(module: nn.Module) -> int | None:
+    """That of nearest-neighbour upsampling."""
+    factor = (
+        module.scale_factor if type(module) is nn.Upsample and module.mode == "nearest" else None
+    )
+    return int(factor) if isinstance(factor, float) and factor % 1 == 0 else None

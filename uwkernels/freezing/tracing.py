@@ -4,13 +4,14 @@ Tracing stops at layers, so the shape checks inside them cannot stop it, and the
 sizes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from torch import Tensor, fx, nn
 
 from uwkernels import ops
 from uwkernels.nn import PerStep, WTConv2d
+from uwkernels.nn.sebn import has_hooks
 
 
 def simplify(module: nn.Module) -> nn.Module:
@@ -23,12 +24,8 @@ def simplify(module: nn.Module) -> nn.Module:
     return module
 
 
-def has_hooks(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks)
-
-
 class _Tracer(fx.Tracer):
-    def __init__(self, opaque: set[nn.Module]) -> None:
+    def __init__(self, opaque: Container[nn.Module] = ()) -> None:
         super().__init__(autowrap_modules=(ops,))  # type: ignore[arg-type]
         self.opaque = opaque
         self.entered: list[nn.Module] = []

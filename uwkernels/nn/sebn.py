@@ -5,8 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from uwkernels.backends import uses_reference
 from uwkernels.nn.neuron import IF
-from uwkernels.ops.sebn.registration import sebn_and_fire
+from uwkernels.ops import PackedSpikes, pack_spikes
+from uwkernels.ops.sebn.functional import sebn_and_fire
 
 
 class SeBN(nn.Module):
@@ -62,15 +64,29 @@ class _NormThenFire(nn.Module):
         )
 
 
+def has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
 class NormFire(_NormThenFire):
-    """`neuron(norm(x) + shortcut)` in one kernel, forward and backward, which keeps only the inputs.
+    """`neuron(norm(x) + shortcut)` in one kernel each way, which keeps only its inputs.
 
     With `repeat`, maps `[1, N, C, H, W]` drive the neuron for that many steps, as in an encoder.
+    With `packed`, the kernels return `PackedSpikes`, which still train, and write no floats.
     """
 
-    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        arguments = (*self.norm._arguments(), self.neuron.rule(), shortcut, self.repeat)
-        return sebn_and_fire(x, *arguments)
+    def __init__(self, norm: SeBN, neuron: IF, repeat: int = 1, packed: bool = False) -> None:
+        super().__init__(norm, neuron, repeat)
+        self.packed = packed
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Any:
+        if not (has_hooks(self.norm) or has_hooks(self.neuron)):
+            options = self.neuron.rule(), shortcut, self.repeat, self.packed
+            return sebn_and_fire(x, *self.norm._arguments(), *options)
+        spikes = super().forward(x, shortcut)  # a hook must see its module run
+        if self.packed and not uses_reference(x):
+            return PackedSpikes(pack_spikes(spikes).words, spikes.shape[2], spikes)
+        return spikes
 
     def simplified(self) -> nn.Module:
         """The parts one by one, so that `freeze` can fuse them with a convolution."""

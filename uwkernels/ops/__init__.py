@@ -8,6 +8,7 @@ from uwkernels.ops.packing import (
     pack_spikes,
     split_channels,
     unpack_spikes,
+    upsample_spikes,
 )
 from uwkernels.ops.sebn import fold_sebn, sebn
 from uwkernels.ops.spike_conv import spike_conv2d
@@ -27,5 +28,6 @@ __all__ = [
     "spike_denoise",
     "split_channels",
     "unpack_spikes",
+    "upsample_spikes",
     "wavelet_conv2d",
 ]

@@ -35,7 +35,7 @@ def spike_denoise(spikes: Form) -> Form:
     check_spikes("spike_denoise", spikes, maps=True)
     if isinstance(spikes, PackedSpikes):
         if uses_reference(spikes.words):
-            return pack_spikes(reference.denoise(unpack_spikes(spikes)))
+            return pack_spikes(reference.denoise(unpack_spikes(spikes).detach()))
         return PackedSpikes(denoise(spikes.words, spikes.channels), spikes.channels)
     if uses_reference(spikes):
         check_binary("spike_denoise", spikes)

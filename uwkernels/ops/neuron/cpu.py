@@ -29,9 +29,9 @@ def fire_backward(
 ) -> Tensor | None:
     """Fill the last two. If `grad_currents` has one step, it gets the sum over all steps.
 
-    Where the drive has a scale, returns `[2, T, C]`: the sums of that gradient, and of it times x.
+    Where the drive has a scale, returns `gradient_sums` (see sebn/cpu.py) of that gradient.
     """
-    shape = (2, grad_currents.shape[0], grad_currents.shape[3])
+    shape = (2, grad_currents.shape[0], 1, grad_currents.shape[3])
     sums = None if drive.scale is None else drive.scale.new_empty(shape)
     with widened_output(grad_currents) as out:
         native().fire_backward(

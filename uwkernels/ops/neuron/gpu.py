@@ -18,7 +18,7 @@ from uwkernels.ops.gpu_grid import (
     write_sums,
 )
 from uwkernels.ops.launch import launch
-from uwkernels.ops.neuron.gpu_step import charge, discharge, rule_arguments, step_backward, to_words
+from uwkernels.ops.neuron.gpu_step import charge, discharge, rule_arguments, step_backward, to_bits
 from uwkernels.ops.neuron.operands import Drive
 from uwkernels.ops.neuron.rule import Rule
 
@@ -26,7 +26,10 @@ CHUNK = 8  # steps whose potentials the backward kernel holds in registers
 FORWARD_TILE = 1024
 BACKWARD_TILE = 1024
 SUMMING_TILE = 512
-SUMMING_PROGRAMS = 1056
+SUMMING_PROGRAMS = 528
+SUMMING_WARPS = 4
+STAGES = 1
+PACK_TILE = 2048
 
 
 @triton.jit
@@ -68,10 +71,11 @@ def _fire(
         for i in tl.static_range(UNROLL):
             fired, v = discharge(charge(v, currents[i], rule, KIND), rule, KIND)
             if PACK:
-                word = tl.program_id(0) % tl.cdiv(channels, BLOCK_C) * (BLOCK_C // 32)
-                word += tl.arange(0, BLOCK_C // 32)
-                to = spot((sizes[0], tl.cdiv(channels, 32)), image, position, word)
-                write(spikes, first + i, to, to_words(fired & at[3]))
+                # Bytes, since a thread holds 8 channels and would need others' help for a word.
+                byte = tl.program_id(0) % tl.cdiv(channels, BLOCK_C) * (BLOCK_C // 8)
+                byte += tl.arange(0, BLOCK_C // 8)
+                to = spot((sizes[0], 4 * tl.cdiv(channels, 32)), image, position, byte)
+                write(spikes, first + i, to, to_bits(fired & at[3], 8))
             elif spikes is not None:
                 write(spikes, first + i, at, tl.where(fired, 1.0, 0.0))
             if EVERY_STEP:
@@ -84,7 +88,7 @@ def _fire(
 def _fire_backward(
     x, start, scale, shift, shortcut, grad_spikes, grad_potentials, grad_final,
     grad_currents, grad_start, sums, sizes, rule,
-    KIND: tl.constexpr, STEPS: tl.constexpr, REPEAT: tl.constexpr,
+    KIND: tl.constexpr, STEPS: tl.constexpr, REPEAT: tl.constexpr, STAGES: tl.constexpr,
     BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr,
 ):  # fmt: skip
     stretch, image, position, channel = locate(sizes, BLOCK_P, BLOCK_C)
@@ -96,7 +100,7 @@ def _fire_backward(
         totals += (zero,)
         weighted += (zero,)
 
-    for tile in range(sizes[2]):
+    for tile in tl.range(sizes[2], num_stages=STAGES):
         at = spot(sizes, image, position + tile * BLOCK_P, channel)
         v = _start(start, at, rule)
         values, charges, grads = (), (), ()
@@ -140,9 +144,10 @@ def fire(
 ) -> None:
     steps = drive.x.shape[0]
     pack = spikes is not None and spikes.dtype == torch.int32
-    tiles = tiling(
-        drive.x, channels_last, FORWARD_TILE * (4 if pack else 1), band=32 if pack else 1
-    )
+    if spikes is not None and pack:
+        spikes, tiles = spikes.view(torch.uint8), tiling(drive.x, True, PACK_TILE, band=32)
+    else:
+        tiles = tiling(drive.x, channels_last, FORWARD_TILE)
     launch(
         _fire, (tiles.programs,), *map(strided, drive), strided(spikes), strided(potentials),
         steps, tiles.sizes, **rule_arguments(rule), **tiles.blocks,
@@ -202,6 +207,7 @@ def fire_backward(
             strided(grad_currents[span]), strided(grad_before),
             None if sums is None else strided(sums[:, span]), tiles.sizes,
             **rule_arguments(rule), **tiles.blocks, STEPS=chunk.x.shape[0], REPEAT=repeat,
+            STAGES=1 if sums is None else STAGES, num_warps=4 if sums is None else SUMMING_WARPS,
         )  # fmt: skip
         grad_v = grad_before
-    return None if sums is None else sums.sum(2)
+    return sums

@@ -76,7 +76,7 @@ def step_backward(charged, grad_spike, grad_v, rule, KIND: tl.constexpr):
 
 
 @triton.jit
-def to_words(fired):
-    """`[rows, channels]` of booleans as `[rows, channels / 32]` of words."""
-    bits = tl.where(fired, 1 << (tl.arange(0, fired.shape[1]) % 32)[None, :], 0)
-    return tl.sum(bits.reshape(fired.shape[0], fired.shape[1] // 32, 32), 2)
+def to_bits(fired, WIDTH: tl.constexpr):
+    """`[rows, channels]` of booleans as `[rows, channels / WIDTH]` of integers."""
+    grouped = fired.reshape(fired.shape[0], fired.shape[1] // WIDTH, WIDTH)
+    return tl.sum(tl.where(grouped, 1 << tl.arange(0, WIDTH)[None, None, :], 0), 2)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uwkernels.ops.layout import is_channels_last
-from uwkernels.ops.packing.packed import PackedSpikes
+from uwkernels.ops.packing.packed import PackedSpikes, new_edge
 from uwkernels.ops.packing.registration import pack_spikes, unpack_spikes
 
 Form = TypeVar("Form", Tensor, PackedSpikes)
@@ -27,10 +27,43 @@ def _in_units(p: PackedSpikes, unit: torch.dtype) -> Tensor:
     return p.words.contiguous().view(unit)[..., : p.channels // (8 * unit.itemsize)]
 
 
-def _from_units(units: Tensor, channels: int) -> PackedSpikes:
+def _to_words(units: Tensor) -> Tensor:
     missing = -units.shape[-1] % (4 // units.itemsize)
-    whole = F.pad(units, (0, missing)) if missing else units.contiguous()
-    return PackedSpikes(whole.view(torch.int32), channels)
+    return (F.pad(units, (0, missing)) if missing else units.contiguous()).view(torch.int32)
+
+
+def _as_bools(p: PackedSpikes) -> Tensor:
+    return unpack_spikes(PackedSpikes(p.words, p.channels), torch.bool)
+
+
+def _split(x: Tensor, sizes: Sequence[int], channels_last: bool) -> list[Tensor]:
+    """Views whose gradients are joined in the given layout."""
+    dim = -1 if channels_last else 2
+    return [part.movedim(dim, 2) for part in x.movedim(2, dim).split(list(sizes), dim)]
+
+
+class _JoinEdges(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *edges: Tensor) -> Tensor:
+        ctx.sizes, shape = [edge.shape[2] for edge in edges], edges[0].shape
+        return new_edge(edges[0], (*shape[:2], sum(ctx.sizes), *shape[3:]))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+        return grad.split(ctx.sizes, 2)
+
+
+def _concat_packed(parts: Sequence[PackedSpikes]) -> PackedSpikes:
+    sizes = [part.channels for part in parts]
+    if unit := _unit(sizes):
+        words = _to_words(torch.cat([_in_units(part, unit) for part in parts], -1))
+    else:
+        words = pack_spikes(concat_channels([_as_bools(part) for part in parts])).words
+    known = [part.edge for part in parts if part.edge is not None]
+    if not known:
+        return PackedSpikes(words, sum(sizes))
+    edges = [new_edge(known[0], part.shape) if part.edge is None else part.edge for part in parts]
+    return PackedSpikes(words, sum(sizes), _JoinEdges.apply(*edges))
 
 
 def concat_channels(parts: Sequence[Form]) -> Form:
@@ -42,16 +75,10 @@ def concat_channels(parts: Sequence[Form]) -> Form:
         raise ValueError(
             f"concat_channels: expected parts of one form that differ only in C, got {found}"
         )
-    sizes = [part.shape[2] for part in items]
-    joined: Any
-    if packed == {False}:
-        dim = -1 if is_channels_last(items[0]) else 2
-        joined = torch.cat([part.movedim(2, dim) for part in items], dim).movedim(dim, 2)
-    elif unit := _unit(sizes):
-        joined = _from_units(torch.cat([_in_units(part, unit) for part in items], -1), sum(sizes))
-    else:
-        joined = pack_spikes(concat_channels([unpack_spikes(part, torch.bool) for part in items]))
-    return joined
+    if packed == {True}:
+        return _concat_packed(items)  # type: ignore[return-value]
+    dim = -1 if is_channels_last(items[0]) else 2
+    return torch.cat([part.movedim(2, dim) for part in items], dim).movedim(dim, 2)  # type: ignore[return-value]
 
 
 def split_channels(x: Form, sizes: Sequence[int]) -> list[Form]:
@@ -59,9 +86,11 @@ def split_channels(x: Form, sizes: Sequence[int]) -> list[Form]:
     if sum(sizes) != x.shape[2]:
         raise ValueError(f"split_channels: expected sizes that sum to {x.shape[2]}, got {sizes}")
     if isinstance(x, Tensor):
-        dim = -1 if is_channels_last(x) else 2
-        return [part.movedim(dim, 2) for part in x.movedim(2, dim).split(list(sizes), dim)]
+        return _split(x, sizes, is_channels_last(x))
     if unit := _unit(sizes):
-        parts = _in_units(x, unit).split([n // (8 * unit.itemsize) for n in sizes], -1)
-        return [_from_units(part, n) for part, n in zip(parts, sizes, strict=True)]
-    return [pack_spikes(part) for part in split_channels(unpack_spikes(x, torch.bool), sizes)]
+        counts = [n // (8 * unit.itemsize) for n in sizes]
+        words = [_to_words(part) for part in _in_units(x, unit).split(counts, -1)]
+    else:
+        words = [pack_spikes(part).words for part in _split(_as_bools(x), sizes, True)]
+    edges = [None] * len(sizes) if x.edge is None else _split(x.edge, sizes, True)
+    return [PackedSpikes(*fields) for fields in zip(words, sizes, edges, strict=True)]

@@ -1,5 +1,6 @@
 """Spikes at one bit each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,16 +11,27 @@ def word_count(channels: int) -> int:
     return (channels + 31) // 32
 
 
+def new_edge(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """A float tensor of any shape that takes no memory. Only its gradient means anything."""
+    return torch.empty_strided(
+        shape, [0] * len(shape), dtype=like.dtype, device=like.device
+    ).zero_()
+
+
 @dataclass(frozen=True, eq=False)
 class PackedSpikes:
-    """Spikes of the logical shape `[T, N, C, ...]`, without a gradient.
+    """Spikes of the logical shape `[T, N, C, ...]`.
 
     `words` is int32 of shape `[T, N, ..., ceil(C / 32)]`. Channel c is bit c % 32 of word c // 32,
     and the bits past the last channel are 0.
+
+    Bits have no gradient. Where a neuron fired them in training, `edge` is their stand-in in
+    autograd's graph, and the ops that take packed spikes send their gradient there.
     """
 
     words: Tensor
     channels: int
+    edge: Tensor | None = None
 
     def __post_init__(self) -> None:
         words, count = self.words, word_count(self.channels)
@@ -39,4 +51,5 @@ class PackedSpikes:
         return self.words.device
 
     def to(self, device: torch.device | str) -> "PackedSpikes":
-        return PackedSpikes(self.words.to(device=device), self.channels)
+        edge = None if self.edge is None else self.edge.to(device=device)
+        return PackedSpikes(self.words.to(device=device), self.channels, edge)

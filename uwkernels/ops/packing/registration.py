@@ -95,6 +95,18 @@ def pack_spikes(s: Tensor) -> PackedSpikes:
     return as_packed("pack_spikes", s)
 
 
+class _SendGradient(torch.autograd.Function):
+    """The spikes, whose gradient goes to the edge."""
+
+    @staticmethod
+    def forward(ctx: Any, spikes: Tensor, edge: Tensor) -> Tensor:
+        return spikes.detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        return None, grad
+
+
 def unpack_spikes(p: PackedSpikes, dtype: torch.dtype = torch.float32) -> Tensor:
     """The spikes as a channels-last tensor of 0 and 1."""
     if not isinstance(p, PackedSpikes):
@@ -102,5 +114,7 @@ def unpack_spikes(p: PackedSpikes, dtype: torch.dtype = torch.float32) -> Tensor
     if dtype not in ENCODINGS:
         raise TypeError(f"unpack_spikes: expected a floating-point or bool dtype, got {dtype}")
     if uses_reference(p.words):
-        return reference.unpack(p.words, p.channels, dtype)
-    return unpack(p.words, p.channels, dtype, True)
+        spikes = reference.unpack(p.words, p.channels, dtype)
+    else:
+        spikes = unpack(p.words, p.channels, dtype, True)
+    return spikes if p.edge is None else _SendGradient.apply(spikes, p.edge)

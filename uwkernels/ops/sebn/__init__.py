@@ -1,3 +1,3 @@
-from uwkernels.ops.sebn.registration import fold_sebn, sebn
+from uwkernels.ops.sebn.functional import fold_sebn, sebn
 
 __all__ = ["fold_sebn", "sebn"]

@@ -5,17 +5,37 @@ from torch import Tensor
 
 from uwkernels.backends import native
 from uwkernels.ops.cpu_floats import widened, widened_output
+from uwkernels.ops.sebn import reference
 
 
-def moments(x: Tensor, channels_last: bool, mean: Tensor, var: Tensor) -> None:
+def batch_tables(
+    x: Tensor, channels_last: bool, weight: Tensor, bias: Tensor, n: float, eps: float, out: Tensor
+) -> None:
+    mean, var = out[:2]
     native().moments(widened(x), channels_last, mean, var)
+    out[2], out[3] = reference.scale_and_shift(mean, var, weight, bias, n, eps)
 
 
 def gradient_sums(x: Tensor, grad: Tensor, channels_last: bool) -> Tensor:
-    """`[2, T, C]`: the sums of `grad` and of `grad * x`."""
-    sums = x.new_empty(2, x.shape[0], x.shape[3], dtype=torch.float32)
+    """`[2, T, parts, C]`: parts of the sums of `grad` and of `grad * x`."""
+    sums = x.new_empty(2, x.shape[0], 1, x.shape[3], dtype=torch.float32)
     native().gradient_sums(widened(x), widened(grad), channels_last, sums)
     return sums
+
+
+def gradient_tables(
+    sums: Tensor, tables: Tensor, n: float, eps: float, share: float, out: Tensor
+) -> None:
+    """The gradients of the weight and bias, and the slope and offset in x of that of x.
+
+    `share` is each element's weight in the mean and variance.
+    """
+    mean, var, scale, _ = tables
+    total, weighted = sums.sum(2)
+    centred, spread = weighted - mean * total, var + eps
+    slope = -share * scale * centred / spread
+    offset = -share * scale * total - slope * mean
+    torch.stack([centred * torch.rsqrt(n * spread), total, slope, offset], out=out)
 
 
 def affine(

@@ -1,6 +1,8 @@
 # mypy: allow-untyped-defs
 """SeBN in Triton. The functions are those of cpu.py."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -19,8 +21,9 @@ from uwkernels.ops.gpu_grid import (
 from uwkernels.ops.launch import launch
 
 SUMMING_TILE = 4096
-SUMMING_PROGRAMS = 1056
-AFFINE_TILE = 2048
+SUMMING_PROGRAMS = 528
+AFFINE_TILE = 1024
+TABLE_BAND = 8
 
 
 @triton.jit
@@ -52,22 +55,52 @@ def _sums(x, grad, sums, sizes, BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr):
 
 
 @triton.jit
-def _finish_moments(x, sums, mean, var, stretches, channels, count, BLOCK_C: tl.constexpr):
-    t = tl.program_id(1)
-    channel = tl.program_id(0) * BLOCK_C + tl.arange(0, BLOCK_C)
-    first = tl.zeros((256, BLOCK_C), tl.float32)
+def _totals(sums, parts, channels, BAND: tl.constexpr):
+    """This program's channels, their place in a `[T, C]` table, and their two sums."""
+    channel = tl.program_id(0) * BAND + tl.arange(0, BAND)
+    first = tl.zeros((256, BAND), tl.float32)
     second = first
-    for start in range(0, stretches, 256):
-        stretch = (start + tl.arange(0, 256))[:, None]
-        inside = (stretch < stretches) & (channel < channels)[None, :]
-        partial = sums[0] + t * sums[2] + stretch * sums[3] + channel[None, :]
-        first += tl.load(partial, inside, other=0.0)
-        second += tl.load(partial + sums[1], inside, other=0.0)
-    offset = tl.sum(first, 0) / count
-    spread = tl.sum(second, 0) / count - offset * offset
-    to = t * channels + channel
-    tl.store(mean + to, _first_values(x, t, channel, channels) + offset, channel < channels)
-    tl.store(var + to, tl.where(spread < 0, 0.0, spread), channel < channels)
+    for start in range(0, parts, 256):
+        part = (start + tl.arange(0, 256))[:, None]
+        inside = (part < parts) & (channel < channels)[None, :]
+        source = sums[0] + tl.program_id(1) * sums[2] + part * sums[3] + channel[None, :]
+        first += tl.load(source, inside, other=0.0)
+        second += tl.load(source + sums[1], inside, other=0.0)
+    return channel, tl.program_id(1) * channels + channel, tl.sum(first, 0), tl.sum(second, 0)
+
+
+@triton.jit
+def _store_tables(out, rows, real, channels):
+    for row in tl.static_range(4):
+        tl.store(out + row * tl.num_programs(1) * channels, rows[row], real)
+
+
+@triton.jit(do_not_specialize=["parts"])
+def _batch_tables(sums, parts, channels, x, weight, bias, n, eps, share, out, BAND: tl.constexpr):
+    channel, entry, first, second = _totals(sums, parts, channels, BAND)
+    real = channel < channels
+    offset = first * share
+    var = second * share - offset * offset
+    var = tl.where(var < 0, 0.0, var)
+    mean = _first_values(x, tl.program_id(1), channel, channels) + offset
+    scale = tl.load(weight + entry, real) * tl.rsqrt(n * (var + eps))
+    shift = tl.load(bias + entry, real) - mean * scale
+    _store_tables(out + entry, (mean, var, scale, shift), real, channels)
+
+
+@triton.jit(do_not_specialize=["parts"])
+def _gradient_tables(sums, parts, channels, tables, n, eps, share, out, BAND: tl.constexpr):
+    channel, entry, total, weighted = _totals(sums, parts, channels, BAND)
+    real, size = channel < channels, tl.num_programs(1) * channels
+    mean = tl.load(tables + entry, real)
+    spread = tl.load(tables + size + entry, real, other=1.0) + eps
+    scale = tl.load(tables + 2 * size + entry, real)
+    centred = weighted - mean * total
+    slope = -share * scale * centred / spread
+    offset = -share * scale * total - slope * mean
+    _store_tables(
+        out + entry, (centred * tl.rsqrt(n * spread), total, slope, offset), real, channels
+    )
 
 
 @triton.jit
@@ -84,7 +117,8 @@ def _affine(
     write(out, t, at, y)
 
 
-def _partial_sums(x: Tensor, grad: Tensor | None, channels_last: bool) -> Tensor:
+def gradient_sums(x: Tensor, grad: Tensor | None, channels_last: bool) -> Tensor:
+    """Without a `grad`, the sums for the moments."""
     steps = x.shape[0]
     tiles = tiling(x, channels_last, SUMMING_TILE, triton.cdiv(SUMMING_PROGRAMS, steps))
     sums = new_sums(x, tiles)
@@ -95,17 +129,23 @@ def _partial_sums(x: Tensor, grad: Tensor | None, channels_last: bool) -> Tensor
     return sums
 
 
-def moments(x: Tensor, channels_last: bool, mean: Tensor, var: Tensor) -> None:
-    steps, images, positions, channels = x.shape
-    sums = _partial_sums(x, None, channels_last)
-    launch(
-        _finish_moments, (triton.cdiv(channels, 8), steps), strided(x), strided(sums), mean, var,
-        sums.shape[2], channels, float(images * positions), BLOCK_C=8,
-    )  # fmt: skip
+def _finish(kernel: Any, sums: Tensor, *arguments: Any) -> None:
+    _, steps, parts, channels = sums.shape
+    grid = (triton.cdiv(channels, TABLE_BAND), steps)
+    launch(kernel, grid, strided(sums), parts, channels, *arguments, BAND=TABLE_BAND)
 
 
-def gradient_sums(x: Tensor, grad: Tensor, channels_last: bool) -> Tensor:
-    return _partial_sums(x, grad, channels_last).sum(2)
+def batch_tables(
+    x: Tensor, channels_last: bool, weight: Tensor, bias: Tensor, n: float, eps: float, out: Tensor
+) -> None:
+    sums, share = gradient_sums(x, None, channels_last), 1 / (x.shape[1] * x.shape[2])
+    _finish(_batch_tables, sums, strided(x), weight, bias, n, eps, share, out)
+
+
+def gradient_tables(
+    sums: Tensor, tables: Tensor, n: float, eps: float, share: float, out: Tensor
+) -> None:
+    _finish(_gradient_tables, sums, tables, n, eps, share, out)
 
 
 def affine(

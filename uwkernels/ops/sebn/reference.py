@@ -18,6 +18,11 @@ def scale_and_shift(
     return scale, torch.addcmul(bias, mean, scale, value=-1)
 
 
+def tables(mean: Tensor, var: Tensor, weight: Tensor, bias: Tensor, n: float, eps: float) -> Tensor:
+    """`[4, T, C]`: the mean, variance, scale and shift."""
+    return torch.stack([mean, var, *scale_and_shift(mean, var, weight, bias, n, eps)])
+
+
 def affine(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     shape = (scale.shape[0], 1, scale.shape[1]) + (1,) * (x.ndim - 3)
     return x * scale.reshape(shape) + shift.reshape(shape)

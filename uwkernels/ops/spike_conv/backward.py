@@ -41,6 +41,7 @@ def conv_input_gradient(
     if grad.numel() == 0:
         return template
     size = template.shape
+    weight = new_steps(grad, weight.shape, channels_last).copy_(weight)  # cast and laid out at once
     return in_layout(
         _dense(grad, template, weight, Geometry(*geometry), 0).reshape(size), channels_last
     )
@@ -60,7 +61,8 @@ def conv_weight_gradient(
         return weight.new_zeros(weight.shape)
     if backend.prefers_dense_gradient(words, shape):
         spikes = unpack(words, shape.in_channels, grad.dtype, True)
-        return weight.new_empty(weight.shape).copy_(_dense(grad, spikes, weight, shape, 1))
+        template = new_steps(grad, weight.shape, True)
+        return weight.new_empty(weight.shape).copy_(_dense(grad, spikes, template, shape, 1))
     merged = shape.merged(*backend.GROUP_MULTIPLES)
     rows = grad.movedim(2, -1).contiguous()
     blocks = own_blocks(

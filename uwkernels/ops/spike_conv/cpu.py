@@ -19,7 +19,7 @@ def _tiles(shape: Geometry) -> tuple[int, int, int]:
     return count, words, round_up(-(-shape.group_out // count), 16)
 
 
-def prefers_dense(words: Tensor, shape: Geometry, have_floats: bool) -> bool:
+def prefers_dense(words: Tensor, shape: Geometry) -> bool:
     """Adding a row of weights costs about what multiplying by it does, plus the search for it."""
     if words.numel() == 0:
         return False
@@ -29,15 +29,15 @@ def prefers_dense(words: Tensor, shape: Geometry, have_floats: bool) -> bool:
 
 
 def prefers_dense_gradient(words: Tensor, shape: Geometry) -> bool:
-    return prefers_dense(words, shape, False)
+    return prefers_dense(words, shape)
 
 
-def arrange(weight: Tensor, shape: Geometry) -> Tensor:
+def arrange(weight: Tensor, shape: Geometry, dtype: torch.dtype) -> Tensor:
     """`[sets, groups * tiles, words, 65, width]`: a row for each bit of a patch, then one of 0."""
     count, words, width = _tiles(shape)
     size = (weight.shape[0], shape.groups * count, words, 65, width)
     arranged = weight.new_empty(size, dtype=torch.float32)
-    native().arrange_weights(weight.float().contiguous(), shape, arranged)
+    native().arrange_weights(weight.to(dtype).float().contiguous(), shape, arranged)
     return arranged
 
 

@@ -16,27 +16,26 @@ from uwkernels.ops.spike_conv import reference
 from uwkernels.ops.spike_conv.geometry import Geometry, merge_groups
 
 
-def arrange(weight: Tensor, shape: Geometry) -> Tensor:
-    """Weights `[1 or T, out, in, kh, kw]` in the order in which their device's kernel reads them."""
+def arrange(weight: Tensor, shape: Geometry, dtype: torch.dtype) -> Tensor:
+    """Weights `[1 or T, out, in, kh, kw]` in the order that their device's kernel reads."""
     backend = kernels("spike_conv", weight)
     merged = shape.merged(*backend.GROUP_MULTIPLES)
-    return backend.arrange(merge_groups(weight, shape, merged), merged)
+    return backend.arrange(merge_groups(weight, shape, merged), merged, dtype)
 
 
 def dense(
-    words: Tensor, spikes: Tensor | None, weight: Tensor, bias: Tensor | None, shape: Geometry
+    words: Tensor, weight: Tensor, bias: Tensor | None, shape: Geometry, channels_last: bool
 ) -> Tensor:
-    if spikes is None:
-        spikes = unpack(words, shape.in_channels, weight.dtype, True)
+    spikes = unpack(words, shape.in_channels, weight.dtype, channels_last)
     with torch.autocast(words.device.type, enabled=False):
-        return reference.spike_conv2d(spikes, weight, bias, shape)
+        return in_layout(reference.spike_conv2d(spikes, weight, bias, shape), channels_last)
 
 
 def new_output(
-    words: Tensor, weight: Tensor, shape: Geometry, fires: bool, channels_last: bool
+    words: Tensor, dtype: torch.dtype, shape: Geometry, fires: bool, channels_last: bool
 ) -> Tensor:
     size = shape.output_shape(words)
-    return new_words(words, size) if fires else new_steps(weight, size, channels_last)
+    return new_words(words, size) if fires else new_steps(words, size, channels_last, dtype)
 
 
 def sparse(
@@ -75,12 +74,12 @@ def fused_conv(
 ) -> Tensor:
     """Convolution, norm, shortcut and, with a `rule`, firing and packing. For inference only."""
     shape = Geometry(*geometry)
-    if not kernels("spike_conv", words).prefers_dense(words, shape, False):
-        out = new_output(words, weight, shape, rule is not None, True)
+    if not kernels("spike_conv", words).prefers_dense(words, shape):
+        out = new_output(words, weight.dtype, shape, rule is not None, True)
         return sparse(
             words, arranged, shape, scale, shift, shortcut, Rule(*rule) if rule else None, out
         )
-    sums = dense(words, None, weight, None, shape)
+    sums = dense(words, weight, None, shape, True)
     if rule is not None:
         return fire_and_pack(sums, scale, shift, shortcut, rule, words.shape[0])
     currents = sums if scale is None or shift is None else affine(sums, scale, shift)
@@ -89,4 +88,4 @@ def fused_conv(
 
 @fake(fused_conv)
 def _(words: Tensor, weight: Tensor, *others: Sequence[int]) -> Tensor:
-    return new_output(words, weight, Geometry(*others[-2]), others[-1] is not None, True)
+    return new_output(words, weight.dtype, Geometry(*others[-2]), others[-1] is not None, True)

@@ -30,9 +30,9 @@ def forward_blocks(shape: Geometry, rows: int) -> dict[str, int]:
     }  # fmt: skip
 
 
-def gradient_blocks(shape: Geometry) -> dict[str, int]:
+def gradient_blocks(shape: Geometry, dtype: torch.dtype) -> dict[str, int]:
     return {
-        "BLOCK_M": 64,
+        "BLOCK_M": 32 if dtype == torch.float32 else 128,
         "BLOCK_N": _band(shape),
         "BLOCK_WORDS": 4,
         "num_warps": 4,
@@ -40,7 +40,7 @@ def gradient_blocks(shape: Geometry) -> dict[str, int]:
     }
 
 
-def prefers_dense(words: Tensor, shape: Geometry, have_floats: bool) -> bool:
+def prefers_dense(words: Tensor, shape: Geometry) -> bool:
     steps, images, _, height, width = shape.output_shape(words)
     if steps * images * height * width > 2**30:  # the kernels count pixels in 32 bits
         return True
@@ -48,7 +48,9 @@ def prefers_dense(words: Tensor, shape: Geometry, have_floats: bool) -> bool:
 
 
 def prefers_dense_gradient(words: Tensor, shape: Geometry) -> bool:
-    return prefers_dense(words, shape, False)
+    """cuDNN's kernel is the faster, so it wins where each unpacked spike is used often enough."""
+    uses = shape.taps * shape.group_out / (shape.stride_h * shape.stride_w)
+    return uses > 2000 or prefers_dense(words, shape)
 
 
 def _bfloat16_pieces(weight: Tensor) -> Tensor:
@@ -60,7 +62,7 @@ def _bfloat16_pieces(weight: Tensor) -> Tensor:
     return torch.cat(pieces, 2)
 
 
-def arrange(weight: Tensor, shape: Geometry) -> Tensor:
+def arrange(weight: Tensor, shape: Geometry, dtype: torch.dtype) -> Tensor:
     """`[sets, groups, pieces * taps, in, out]` in 16-bit floats, padded to whole tiles."""
     rows = weight.flatten(3).unflatten(1, (shape.groups, -1)).permute(0, 1, 4, 3, 2)
     padding = (
@@ -70,7 +72,9 @@ def arrange(weight: Tensor, shape: Geometry) -> Tensor:
         -shape.group_in % 32,
     )
     rows = F.pad(rows, padding) if any(padding) else rows
-    return (_bfloat16_pieces(rows) if weight.dtype == torch.float32 else rows).contiguous()
+    if dtype == torch.float32:
+        return _bfloat16_pieces(rows).contiguous()
+    return rows.new_empty(rows.shape, dtype=dtype).copy_(rows)
 
 
 def convolve(
@@ -102,7 +106,7 @@ def convolve(
 
 
 def weight_gradient(grad: Tensor, words: Tensor, shape: Geometry, sets: int) -> Tensor:
-    blocks = gradient_blocks(shape)
+    blocks = gradient_blocks(shape, grad.dtype)
     padded = round_up(shape.group_in, 32)
     slices = triton.cdiv(shape.taps * padded // 32, blocks["BLOCK_WORDS"])
     tiles = shape.groups * triton.cdiv(shape.group_out, blocks["BLOCK_N"]) * slices

@@ -14,7 +14,8 @@ _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 @triton.jit
 def _two_elements(words, bit, DTYPE: tl.constexpr):
     """Bits `bit` and `bit + 16` of each word, along a new last dimension."""
-    pairs = tl.where(bit < 15, words << ((14 - bit) & 15), words >> 1) & 0x40004000
+    left = (14 - bit).to(tl.uint32)
+    pairs = (words << (left & 31) | words >> (-left & 31)) & 0x40004000  # a rotation
     return tl.join(pairs.to(tl.uint16), (pairs >> 16).to(tl.uint16)).to(DTYPE, bitcast=True)
 
 
@@ -36,11 +37,18 @@ def bit_order(COUNT: tl.constexpr):
 @triton.jit
 def channels_by_pixels(even, odd, DTYPE: tl.constexpr):
     """From the words `[n, pixels / 2]` of even and odd pixels to `[32 n, pixels]`."""
-    half = 16 * tl.arange(0, 2)[None, :, None, None]
-    low = even.to(tl.uint32, bitcast=True)[:, None, None, :] >> half & 0xFFFF
-    high = odd.to(tl.uint32, bitcast=True)[:, None, None, :] >> half << 16
-    elements = _two_elements(low | high, tl.arange(0, 16)[None, None, :, None], DTYPE)
-    return elements.reshape(32 * even.shape[0], 2 * even.shape[1])
+    upper = tl.arange(0, 2)[None, :, None, None]
+    even = even.to(tl.uint32, bitcast=True)[:, None, None, :]
+    odd = odd.to(tl.uint32, bitcast=True)[:, None, None, :]
+    if _INTERPRETED:  # which has no assembly
+        both = tl.where(upper == 1, even >> 16 | odd >> 16 << 16, even & 0xFFFF | odd << 16)
+    else:
+        operands = even, odd, (0x5410 + 0x2222 * upper).to(tl.uint32)
+        both = tl.inline_asm_elementwise(
+            "prmt.b32 $0, $1, $2, $3;", "=r,r,r,r", operands, tl.uint32, is_pure=True, pack=1
+        )
+    elements = _two_elements(both, tl.arange(0, 16)[None, None, :, None], DTYPE)
+    return elements.reshape(32 * even.shape[0], 2 * even.shape[3])
 
 
 @triton.jit

@@ -8,7 +8,7 @@ with all steps of a neuron: a tensor-core thread owns rows 8 apart, and rows hal
 import triton
 import triton.language as tl
 
-from uwkernels.ops.neuron.gpu_step import charge, discharge, to_words
+from uwkernels.ops.neuron.gpu_step import charge, discharge, to_bits
 from uwkernels.ops.spike_conv.gpu_bits import bit_order, dot, pixels_by_channels, window
 
 
@@ -116,7 +116,9 @@ def convolve(
                 word = (band * (BLOCK_N // 32) + tl.arange(0, BLOCK_N // 32))[None, :]
                 to = out + site * OUT_WORDS + group * (GROUP_OUT // 32) + word
                 tl.store(
-                    to, to_words(fired & real[None, :]), (pixel < pixels) & (word * 32 < GROUP_OUT)
+                    to,
+                    to_bits(fired & real[None, :], 32),
+                    (pixel < pixels) & (word * 32 < GROUP_OUT),
                 )
             elif CHANNELS_LAST:
                 tl.store(out + site * SHAPE.out_channels + channel[None, :], current, inside)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from uwkernels.backends import kernels, uses_reference
 from uwkernels.ops.checks import as_pair, check_device, check_float, check_operand
-from uwkernels.ops.layout import in_layout, is_channels_last
+from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.packing import PackedSpikes, unpack_spikes
 from uwkernels.ops.packing.registration import as_packed, check_binary, check_spikes
@@ -19,36 +19,35 @@ from uwkernels.ops.spike_conv.geometry import Geometry
 Size = int | tuple[int, int]
 
 
-def _channels_last(spikes: Tensor | None) -> bool:
-    return spikes is None or is_channels_last(spikes)
-
-
 @operator
 def spike_conv(
     words: Tensor,
-    spikes: Tensor | None,
+    edge: Tensor | None,
     weight: Tensor,
     bias: Tensor | None,
     geometry: Sequence[int],
+    dtype: torch.dtype,
+    channels_last: bool,
 ) -> Tensor:
-    """`spikes` is `words` before packing. It receives the gradient, but only the bits are kept."""
-    shape, last = Geometry(*geometry), _channels_last(spikes)
-    if kernels("spike_conv", words).prefers_dense(words, shape, spikes is not None):
-        return in_layout(forward.dense(words, spikes, weight, bias, shape), last)
-    out = forward.new_output(words, weight, shape, False, last)
-    return forward.sparse(words, forward.arrange(weight, shape), shape, None, bias, None, None, out)
+    """`edge` receives the spikes' gradient. It is never read, and only the bits are kept."""
+    shape = Geometry(*geometry)
+    if kernels("spike_conv", words).prefers_dense(words, shape):
+        return forward.dense(words, weight.to(dtype), bias, shape, channels_last)
+    out = forward.new_output(words, dtype, shape, False, channels_last)
+    arranged = forward.arrange(weight, shape, dtype)
+    return forward.sparse(words, arranged, shape, None, bias, None, None, out)
 
 
 @fake(spike_conv)
-def _(words: Tensor, spikes: Tensor | None, weight: Tensor, bias: Any, geometry: Any) -> Tensor:
-    return forward.new_output(words, weight, Geometry(*geometry), False, _channels_last(spikes))
+def _(words: Tensor, *others: Any) -> Tensor:
+    geometry, dtype, channels_last = others[-3:]
+    return forward.new_output(words, dtype, Geometry(*geometry), False, channels_last)
 
 
 def _save(ctx: Any, inputs: Any, output: Any) -> None:
-    words, spikes, weight, bias, ctx.geometry = inputs
+    words, edge, weight, bias, ctx.geometry, _, ctx.channels_last = inputs
     ctx.save_for_backward(words, weight)
-    ctx.channels_last = _channels_last(spikes)
-    ctx.needed = [x is not None and x.requires_grad for x in (spikes, weight, bias)]
+    ctx.needed = [x is not None and x.requires_grad for x in (edge, weight, bias)]
     ctx.shared_bias = bias is not None and bias.shape[0] == 1
 
 
@@ -64,7 +63,7 @@ def _(ctx: Any, grad: Tensor) -> Any:
     if ctx.needed[2]:
         grad_bias = grad.sum((1, 3, 4), dtype=torch.float32)
         grad_bias = grad_bias.sum(0, keepdim=True) if ctx.shared_bias else grad_bias
-    return None, grad_spikes, grad_weight, grad_bias, None
+    return None, grad_spikes, grad_weight, grad_bias, None, None, None
 
 
 def make_geometry(
@@ -132,7 +131,9 @@ def spike_conv2d(
             spikes = unpack_spikes(spikes, weight.dtype)
         check_binary(op, spikes)
         return reference.spike_conv2d(spikes, weight, bias, shape)
-    if torch.is_autocast_enabled(weight.device.type):
-        weight = weight.to(torch.get_autocast_dtype(weight.device.type))
-    floats = spikes if isinstance(spikes, Tensor) else None
-    return spike_conv(as_packed(op, spikes).words, floats, weight, bias, list(shape))
+    device = weight.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+    if isinstance(spikes, PackedSpikes):
+        return spike_conv(spikes.words, spikes.edge, weight, bias, list(shape), dtype, True)
+    words = as_packed(op, spikes).words
+    return spike_conv(words, spikes, weight, bias, list(shape), dtype, is_channels_last(spikes))

@@ -1,0 +1,154 @@
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn as tnn
+
+import uwkernels
+from battery import assert_near, exact_images, random_spikes, settle
+from suyolo import SUYOLO
+from uwkernels import freeze, nn, ops
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def assert_equal(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def unpackings(frozen):
+    return sum(node.target is ops.unpack_spikes for node in frozen.graph.graph.nodes)
+
+
+@pytest.mark.parametrize(("width", "steps", "readout"), [(0.125, 3, "mean"), (0.5, 4, "potential")])
+@torch.no_grad()
+def test_suyolo_stays_packed_and_exact(real_device, width, steps, readout):
+    x = exact_images(2, 3, 64, 64, device=real_device)
+    model = settle(SUYOLO(3, width, steps, readout).to(real_device), x)
+    frozen = freeze(model, x)
+    assert unpackings(frozen) == 0
+    # Three calls of a size: on a GPU the second records a CUDA graph and the third replays it.
+    for shape in 3 * [(2, 3, 64, 64), (3, 3, 32, 80)]:
+        x = exact_images(*shape, device=real_device)
+        with uwkernels.backend("reference"):
+            expected = model(x)
+        assert_equal(frozen(x), expected)
+
+
+class Tangle(tnn.Module):
+    """Spikes and currents that are used in every way that the pass knows, and some it does not."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.third = (
+            nn.SpikeConv2d(n, 12, 3, padding=1) for n in (5, 12, 12)
+        )
+        self.norm, self.fire, self.leak = (
+            nn.SeBN(12, 2),
+            nn.IF(0.25),
+            nn.LIF(reset=None, threshold=0.25),
+        )
+        self.pool = nn.PerStep(tnn.MaxPool2d(3, 2, 1))
+        self.up = nn.PerStep(tnn.Upsample(scale_factor=2))
+
+    def forward(self, x):
+        currents = self.norm(self.first(x))
+        spikes = self.fire(currents)
+        left, right = spikes.chunk(2, dim=2)
+        swapped = self.up(self.pool(torch.cat([right, left], 2)))
+        mixed = self.leak(currents + self.second(swapped))
+        changed = self.fire(self.third(mixed))
+        changed[0].zero_()
+        return self.pool(currents), spikes + mixed, left, self.third(changed), mixed[1]
+
+
+@torch.no_grad()
+def test_other_models(device):
+    x = random_spikes(2, 1, 5, 6, 8, device=device)
+    model = settle(Tangle().to(device), x)
+    frozen = freeze(model, x)
+    assert_equal(frozen(x), model(x))
+    assert unpackings(frozen) == 4  # spikes, mixed (twice) and left
+
+
+class Gate(tnn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = tnn.Conv2d(4, 4, 1)
+
+    def forward(self, x):
+        return self.layer(x) if x.mean() > 0 else x
+
+
+@torch.no_grad()
+def test_folds_batch_norm_and_leaves_what_it_cannot_trace(real_device):
+    model = tnn.Sequential(tnn.Conv2d(3, 4, 3), tnn.BatchNorm2d(4), Gate()).to(real_device)
+    model[0].weight.abs_()
+    x = torch.rand(2, 3, 8, 8).to(real_device)
+    model(x)
+    frozen = freeze(model, x)
+    assert model.training
+    assert not any(isinstance(module, tnn.BatchNorm2d) for module in frozen.modules())
+    for sign in (1, 1, -1):
+        assert_near(frozen(sign * x), model.eval()(sign * x))
+
+
+@torch.no_grad()
+def test_is_a_snapshot_that_can_be_copied_and_shared(real_device):
+    x = exact_images(1, 3, 32, 32, device=real_device)
+    model = settle(SUYOLO(2, 0.125).to(real_device), x)
+    expected, frozen = model(x), freeze(model, x)
+    for parameter in model.parameters():
+        parameter.zero_()
+    with ThreadPoolExecutor(3) as pool:
+        for maps in pool.map(frozen.train(), [x] * 6):
+            assert_equal(maps, expected)
+    assert_equal(copy.deepcopy(frozen)(x), expected)
+    assert_equal(pickle.loads(pickle.dumps(frozen))(x), expected)
+    assert_equal(frozen.cpu()(x.cpu()), [maps.cpu() for maps in expected])
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@torch.no_grad()
+def test_half_precision_on_cuda(precision):
+    layers = nn.SpikeConv2d(8, 40, 3), nn.SeBN(40, 4), nn.IF(), nn.SpikeConv2d(40, 5, 3)
+    x = random_spikes(4, 2, 8, 12, 12, device="cuda")
+    model = settle(tnn.Sequential(*layers).cuda(), x)
+    frozen = freeze(model, x, precision)
+    assert frozen.replayer is not None
+    for _ in range(3):
+        assert frozen(x).dtype == torch.float32
+        assert_near(frozen(x), model(x), torch.float16 if precision == "fp16" else torch.bfloat16)
+
+
+@torch.no_grad()
+def test_spikingjellys_sew_resnet():
+    functional = pytest.importorskip("spikingjelly.activation_based.functional")
+    from spikingjelly.activation_based import neuron
+    from spikingjelly.activation_based.model.sew_resnet import sew_resnet18
+
+    model = sew_resnet18(cnf="ADD", spiking_neuron=neuron.IFNode, num_classes=5).eval()
+    x = 20 * torch.rand(2, 1, 3, 32, 32)
+    with pytest.raises(ValueError, match="stepped from outside"):
+        freeze(model, x[0])
+    functional.set_step_mode(model, "m")
+    frozen = freeze(model, x)
+    assert len(frozen.graph.graph.nodes) > 50
+    expected = model(x)
+    for _ in range(2):
+        assert_equal(frozen(x), expected)
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match=r"freeze: expected a precision in \['fp32'\] on cpu"):
+        freeze(nn.IF(), torch.ones(2, 2), "bf16")
+    frozen = freeze(
+        tnn.Sequential(nn.SpikeConv2d(3, 4, 1), nn.SeBN(4, 2)), torch.ones(2, 1, 3, 2, 2)
+    )
+    with pytest.raises(ValueError, match=r"sebn: expected .* \[3, 4\], got \[2, 4\]"):
+        frozen(torch.ones(3, 1, 3, 2, 2))
+    with pytest.raises(ValueError, match="0 or 1"):
+        frozen(torch.full((2, 1, 3, 2, 2), 0.5))

@@ -1,0 +1,31 @@
+"""Nearest-neighbour upsampling that works on bits too."""
+
+from torch import Tensor
+
+from uwkernels.ops.layout import is_channels_last
+from uwkernels.ops.packing.channels import Form
+from uwkernels.ops.packing.packed import PackedSpikes
+
+
+def _repeat(x: Tensor, factor: int, height: int) -> Tensor:
+    """Repeat along the dimension `height` and the next. An edge stays a view."""
+    spread = x.unsqueeze(height + 2).unsqueeze(height + 1)
+    sizes = [factor if dim in (height + 1, height + 3) else -1 for dim in range(spread.ndim)]
+    return spread.expand(sizes).flatten(height + 2, height + 3).flatten(height, height + 1)
+
+
+def _repeat_channels_last(x: Tensor, factor: int) -> Tensor:
+    return _repeat(x.movedim(2, -1), factor, 2).movedim(-1, 2)
+
+
+def upsample_spikes(x: Form, factor: int) -> Form:
+    """Repeat each pixel of a tensor, or packed spikes, of shape `[T, N, C, H, W]`."""
+    if len(x.shape) != 5 or not isinstance(factor, int) or factor < 1:
+        raise ValueError(
+            "upsample_spikes: expected the shape [T, N, C, H, W] and a positive whole factor, "
+            f"got {list(x.shape)} and {factor!r}"
+        )
+    if isinstance(x, Tensor):
+        return _repeat_channels_last(x, factor) if is_channels_last(x) else _repeat(x, factor, 3)
+    edge = None if x.edge is None else _repeat_channels_last(x.edge, factor)
+    return PackedSpikes(_repeat(x.words, factor, 2), x.channels, edge)

@@ -1,0 +1,123 @@
+"""SeBN as users call it: the checks, the running statistics, and folding."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uwkernels.backends import uses_reference
+from uwkernels.ops.checks import check_float, check_operand
+from uwkernels.ops.layout import in_layout, is_channels_last
+from uwkernels.ops.neuron import reference as neuron_reference
+from uwkernels.ops.neuron.rule import Rule
+from uwkernels.ops.packing import PackedSpikes
+from uwkernels.ops.sebn import reference
+from uwkernels.ops.sebn.registration import batch_tables, normalize
+
+
+def _check(op: str, shape: Any, device: torch.device, tables: Any, n: float, eps: float) -> None:
+    for name, table in zip(("weight", "bias", "running_mean", "running_var"), tables, strict=True):
+        check_operand(op, f"{name} ([T, C])", table, shape, device)
+    if not (n > 0 and eps >= 0):
+        raise ValueError(f"{op}: expected n > 0 and eps >= 0, got n={n} and eps={eps}")
+
+
+def sebn_and_fire(
+    x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    n: float,
+    rule: Rule | None = None,
+    shortcut: Tensor | None = None,
+    repeat: int = 1,
+    packed: bool = False,
+) -> Any:
+    """`sebn`. With a `rule` it adds `shortcut`, repeats a single step, and returns the spikes.
+
+    Those are `PackedSpikes` if `packed` is set and a kernel serves `x`.
+    """
+    check_float("sebn", "x", x)
+    if x.ndim < 3 or x.shape[0] == 0:
+        raise ValueError(f"sebn: expected x of shape [T, N, C, ...], got {list(x.shape)}")
+    shape = (x.shape[0], x.shape[2])
+    _check("sebn", shape, x.device, (weight, bias, running_mean, running_var), n, eps)
+    check_operand("sebn", "shortcut", shortcut, x.shape, x.device)
+
+    plain, wide = uses_reference(x), neuron_reference.potential_dtype(x)
+    weight = x.new_ones(shape, dtype=wide) if weight is None else weight.to(wide)
+    bias = x.new_zeros(shape, dtype=wide) if bias is None else bias.to(wide)
+    if packed and not plain and not is_channels_last(x):
+        x = in_layout(x, True)
+    if not training:
+        if running_mean is None or running_var is None:
+            raise ValueError("sebn: expected running_mean and running_var in evaluation, got None")
+        tables = reference.tables(running_mean.to(wide), running_var.to(wide), weight, bias, n, eps)
+    elif x.numel() == 0:
+        tables = reference.tables(
+            torch.zeros_like(bias), torch.ones_like(bias), weight, bias, n, eps
+        )
+    else:
+        if plain:
+            tables = reference.tables(*reference.moments(x), weight, bias, n, eps)
+        else:
+            tables = batch_tables(x.detach(), weight.detach(), bias.detach(), n, eps)
+        for row, running in enumerate((running_mean, running_var)):
+            if running is not None:
+                running.lerp_(tables[row].detach().to(running.dtype), momentum)
+
+    steps = x.shape[0] * repeat
+    if plain:
+        y = reference.affine(x, tables[2], tables[3])
+        if rule is not None:
+            currents = (y if shortcut is None else y + shortcut).expand(steps, *x.shape[1:])
+            y = neuron_reference.neuron(currents, None, rule, False)[0]
+        return y.to(x.dtype)
+    constants = n, eps, training, None if rule is None else list(rule)
+    y, words = normalize(x, weight, bias, shortcut, tables.detach(), *constants, steps, packed)
+    return PackedSpikes(words, x.shape[2], y if y.requires_grad else None) if packed else y
+
+
+def sebn(
+    x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    n: float = 1,
+) -> Tensor:
+    """Normalise each step and channel of `x`, of shape `[T, N, C, ...]`, to variance `1 / n`.
+
+    Statistics and parameters are `[T, C]`. Training updates the running statistics in place,
+    with the biased variance.
+    """
+    return sebn_and_fire(x, running_mean, running_var, weight, bias, training, momentum, eps, n)
+
+
+def fold_sebn(
+    conv_weight: Tensor,
+    conv_bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    eps: float = 1e-5,
+    n: float = 1,
+) -> tuple[Tensor, Tensor]:
+    """The weights `[T, out, in, kh, kw]` and biases `[T, out]` of a convolution and its SeBN."""
+    op = "fold_sebn"
+    check_float(op, "conv_weight", conv_weight, "out, in, kh, kw")
+    check_float(op, "running_mean", running_mean, "T, C")
+    shape, device = (running_mean.shape[0], conv_weight.shape[0]), conv_weight.device
+    _check(op, shape, device, (weight, bias, running_mean, running_var), n, eps)
+    check_operand(op, "conv_bias", conv_bias, shape[1:], device)
+    mean = running_mean if conv_bias is None else running_mean - conv_bias
+    scale, shift = reference.scale_and_shift(mean, running_var, weight, bias, n, eps)
+    return conv_weight * scale[:, :, None, None, None], shift
