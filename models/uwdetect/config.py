@@ -80,7 +80,7 @@ class TrainConfig:
     minutes: float | None = None
     size: int = DEFAULT_SIZE
     batch: int = 16
-    lr: float = 2e-3
+    lr: float = 5e-3
     weight_decay: float = 0.05
     mosaic: float = 0.85  # the fraction of the run, from its start, that trains on mosaics
     val_every: int | None = None  # epochs; by default the fewest that make 300 steps
