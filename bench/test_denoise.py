@@ -16,3 +16,13 @@ def test_denoise(measure, device, who):
     assert torch.equal(ops.pack_spikes(function(x)).words, ops.pack_spikes(plain(spikes)).words)
     moved = 2 * packed.words.nbytes if who == "ours" else None
     measure(f"denoiser {list(shape)}", who, lambda: function(x), moved=moved, rounds=8)
+
+
+def test_denoise_beyond_the_cache(measure, device):
+    shape = (4, 64 if device.type == "cuda" else 4, 320, 320, 4)
+    words = torch.randint(-(2**31), 2**31, shape, dtype=torch.int32, device=device)
+    packed, first = ops.PackedSpikes(words, 128), ops.PackedSpikes(words[:1, :1], 128)
+    expected = PlainDenoiser(128).to(device).eval()(ops.unpack_spikes(first))
+    assert torch.equal(ops.spike_denoise(packed).words[:1, :1], ops.pack_spikes(expected).words)
+    work = f"denoiser {list(packed.shape)}"
+    measure(work, "ours", lambda: ops.spike_denoise(packed), moved=2 * words.nbytes)

@@ -7,7 +7,7 @@ from workloads import channels_last, random_spikes
 
 
 def spikes_for(device):
-    return random_spikes((4, 16 if device.type == "cuda" else 1, 64, 160, 160), 0.15, device)
+    return random_spikes((4, 16 if device.type == "cuda" else 1, 64, 320, 320), 0.15, device)
 
 
 @pytest.mark.parametrize("who", ["ours", "compiled"])

@@ -1,8 +1,19 @@
-"""Makes every Triton launch compile for a given GPU, and not run. No GPU is needed."""
+"""Compiles every Triton kernel for a given GPU, which need not be there, and runs none.
 
+Usage: python offline_triton.py ARCH DTYPE... It prints a line of JSON for each kernel.
+"""
+
+import json
+import sys
+
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
+
+import uwkernels
+from uwkernels import nn, selfcheck
+from uwkernels.freezing.layers import FusedConv, PackedNeuron
 
 
 class _Driver:
@@ -13,7 +24,7 @@ class _Driver:
         return GPUTarget("cuda", self.arch, 32)
 
     def get_current_device(self):
-        return self.arch  # kernels are cached by device
+        return 0
 
     def get_current_stream(self, device):
         return 0
@@ -29,3 +40,29 @@ def compile_instead_of_running(arch):
 
     JITFunction.run = compile_only
     return compiled
+
+
+def launch_everything(dtype):
+    """With the convolution's largest tiles. What kernels would have written is not defined."""
+    for name, case in selfcheck.CASES.items():
+        if not case.on_bits and not name.startswith("spike_conv2d"):
+            selfcheck.results(case, torch.device("cpu"), dtype)
+    x = torch.zeros(4, 1, 128, 8, 8, dtype=dtype)
+    spikes = PackedNeuron(nn.SeBN(128, 4), nn.IF(), None)(x)
+    for outputs in (64, 128):
+        conv = nn.SpikeConv2d(128, outputs, 3, padding=1).to(dtype)
+        conv(spikes).sum().backward()
+        FusedConv(conv.requires_grad_(False), None, nn.IF(), dtype)(spikes)
+
+
+if __name__ == "__main__":
+    kernels = compile_instead_of_running(int(sys.argv[1]))
+    with uwkernels.backend("triton"):
+        for dtype in sys.argv[2:]:
+            launch_everything(getattr(torch, dtype))
+    for kernel in kernels:
+        facts = {
+            "shared": kernel.metadata.shared,
+            "tensor_cores": "mma." in kernel.asm["ptx"] or "mma_async" in kernel.asm["ptx"],
+        }
+        print(json.dumps({"name": kernel.name, **facts}))

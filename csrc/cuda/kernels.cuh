@@ -28,6 +28,17 @@ struct Grid {
   __device__ i64 word_count() const { return (channels + 31) / 32; }
 };
 
+// One spike into its bit of `word`, or out of it.
+template <bool kPack, typename Bits>
+__device__ void convert(Encoding<Bits> encoding, Bits& value, Word& word, int bit, Bits& fault) {
+  if (kPack) {
+    word |= encoding.to_bit(value) << bit;
+    fault |= encoding.fault(value);
+  } else {
+    value = encoding.from_bit(word, bit);
+  }
+}
+
 constexpr int kRowsPerThread = 4;
 
 // Aligned channels-last spikes: a thread moves 8 channels, one byte of bits, at several positions.
@@ -56,16 +67,8 @@ __device__ void convert_rows(Grid<Bits> g) {
 #pragma unroll
       for (int row = 0; row < kRowsPerThread; ++row) {
         const i64 p = first + row * blockDim.y;
-#pragma unroll
-        for (int bit = 0; bit < 8; ++bit) {
-          Bits& value = values[row].item[bit];
-          if (kPack) {
-            packed[row] |= g.encoding.to_bit(value) << bit;
-            not_0_or_1 |= g.encoding.fault(value);
-          } else {
-            value = g.encoding.from_bit(packed[row], bit);
-          }
-        }
+        for (int bit = 0; bit < 8; ++bit)
+          convert<kPack>(g.encoding, values[row].item[bit], packed[row], bit, not_0_or_1);
         if (p >= g.positions) continue;
         if (kPack)
           bits[p * bytes] = packed[row];
@@ -77,30 +80,33 @@ __device__ void convert_rows(Grid<Bits> g) {
   }
 }
 
-// Any strides: a thread moves one word, and its neighbours those of the next positions.
-template <bool kPack, typename Bits>
-__device__ void convert_any(Grid<Bits> g) {
-  const i64 site = i64(blockIdx.x) * blockDim.x + threadIdx.x, sites = g.images * g.positions;
+// Planes of one channel each: a thread moves one word at each of kSpan adjacent positions. A span
+// of 1 serves any strides; a longer one needs positions to be contiguous and aligned.
+template <bool kPack, typename Bits, int kSpan>
+__device__ void convert_planes(Grid<Bits> g) {
+  using Values = Bundle<Bits, kSpan>;
+  const i64 sites = g.images * g.positions, count = g.word_count();
+  const i64 site = (i64(blockIdx.x) * blockDim.x + threadIdx.x) * kSpan;
   if (site >= sites) return;
   const i64 offset = site / g.positions * g.image_stride + site % g.positions * g.position_stride;
   for (i64 t = blockIdx.z; t < g.steps; t += gridDim.z) {
-    for (i64 index = blockIdx.y; index < g.word_count(); index += gridDim.y) {
-      Word* word = g.words + (t * sites + site) * g.word_count() + index;
+    for (i64 index = blockIdx.y * blockDim.y + threadIdx.y; index < count;
+         index += gridDim.y * blockDim.y) {
+      Word* words = g.words + (t * sites + site) * count + index;
       Bits* spikes = g.spikes + t * g.step_stride + offset + 32 * index * g.channel_stride;
-      const int count = min(32ll, g.channels - 32 * index);
-      Word packed = kPack ? 0 : *word;
+      const int bits = min(32ll, g.channels - 32 * index);
+      Word packed[kSpan] = {};
       Bits not_0_or_1 = 0;
+      for (int i = 0; i < kSpan && !kPack; ++i) packed[i] = words[i * count];
 #pragma unroll
       for (int bit = 0; bit < 32; ++bit, spikes += g.channel_stride) {
-        if (kPack) {
-          const Bits value = bit < count ? *spikes : 0;
-          packed |= g.encoding.to_bit(value) << bit;
-          not_0_or_1 |= g.encoding.fault(value);
-        } else if (bit < count) {
-          *spikes = g.encoding.from_bit(packed, bit);
-        }
+        Values values = {};
+        if (kPack && bit < bits) values = *reinterpret_cast<Values*>(spikes);
+        for (int i = 0; i < kSpan; ++i)
+          convert<kPack>(g.encoding, values.item[i], packed[i], bit, not_0_or_1);
+        if (!kPack && bit < bits) *reinterpret_cast<Values*>(spikes) = values;
       }
-      if (kPack) *word = packed;
+      for (int i = 0; i < kSpan && kPack; ++i) words[i * count] = packed[i];
       assert(!not_0_or_1 && "uwkernels: expected spikes of 0 or 1");
     }
   }
@@ -157,28 +163,21 @@ __device__ void denoise(const Word* words, Word* out, i64 images, int height, in
   }
 }
 
-#define UWK_CONVERT(name, function, pack, Bits)                                                    \
+#define UWK_CONVERT(name, Bits, ...)                                                               \
   extern "C" __global__ void name(Word* words, Bits* spikes, i64 steps, i64 images, i64 positions, \
                                   i64 channels, i64 s0, i64 s1, i64 s2, i64 s3, i64 one,           \
                                   i64 magnitude) {                                                 \
-    function<pack, Bits>({words,                                                                   \
-                          spikes,                                                                  \
-                          steps,                                                                   \
-                          images,                                                                  \
-                          positions,                                                               \
-                          channels,                                                                \
-                          s0,                                                                      \
-                          s1,                                                                      \
-                          s2,                                                                      \
-                          s3,                                                                      \
-                          {static_cast<Bits>(one), static_cast<Bits>(magnitude)}});                \
+    const Encoding<Bits> encoding = {static_cast<Bits>(one), static_cast<Bits>(magnitude)};        \
+    __VA_ARGS__({words, spikes, steps, images, positions, channels, s0, s1, s2, s3, encoding});    \
   }
 
-#define UWK_CONVERTERS(bytes, Bits)                           \
-  UWK_CONVERT(pack_rows_##bytes, convert_rows, true, Bits)    \
-  UWK_CONVERT(unpack_rows_##bytes, convert_rows, false, Bits) \
-  UWK_CONVERT(pack_any_##bytes, convert_any, true, Bits)      \
-  UWK_CONVERT(unpack_any_##bytes, convert_any, false, Bits)
+#define UWK_CONVERTERS(bytes, Bits)                                        \
+  UWK_CONVERT(pack_rows_##bytes, Bits, convert_rows<true, Bits>)           \
+  UWK_CONVERT(unpack_rows_##bytes, Bits, convert_rows<false, Bits>)        \
+  UWK_CONVERT(pack_planes_##bytes, Bits, convert_planes<true, Bits, 4>)    \
+  UWK_CONVERT(unpack_planes_##bytes, Bits, convert_planes<false, Bits, 4>) \
+  UWK_CONVERT(pack_any_##bytes, Bits, convert_planes<true, Bits, 1>)       \
+  UWK_CONVERT(unpack_any_##bytes, Bits, convert_planes<false, Bits, 1>)
 
 UWK_CONVERTERS(1, unsigned char)
 UWK_CONVERTERS(2, unsigned short)

@@ -12,9 +12,9 @@
 namespace uwk {
 
 #define UWK_ENTRY(name) {#name, reinterpret_cast<const void*>(name)}
-#define UWK_ENTRIES(bytes)                                                                   \
-  UWK_ENTRY(pack_rows_##bytes), UWK_ENTRY(unpack_rows_##bytes), UWK_ENTRY(pack_any_##bytes), \
-      UWK_ENTRY(unpack_any_##bytes)
+#define UWK_ENTRIES(bytes)                                                                      \
+  UWK_ENTRY(pack_rows_##bytes), UWK_ENTRY(unpack_rows_##bytes), UWK_ENTRY(pack_planes_##bytes), \
+      UWK_ENTRY(unpack_planes_##bytes), UWK_ENTRY(pack_any_##bytes), UWK_ENTRY(unpack_any_##bytes)
 
 const std::unordered_map<std::string, const void*> kKernels = {
     UWK_ENTRIES(1),       UWK_ENTRIES(2),       UWK_ENTRIES(4),      UWK_ENTRIES(8),

@@ -16,7 +16,7 @@ DTYPES = [torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float6
 @pytest.mark.parametrize("layout", LAYOUTS)
 @given(
     channels=st.sampled_from([1, 8, 31, 32, 33, 40, 64, 300, 520]),
-    rest=st.sampled_from([(), (1, 1), (5, 7), (19, 30), (0, 3)]),
+    rest=st.sampled_from([(), (1, 1), (5, 7), (18, 30), (0, 3)]),
     form=st.sampled_from(DTYPES),
 )
 def test_round_trip(device, layout, channels, rest, form):

@@ -14,3 +14,8 @@ def launch(kernel: Any, grid: tuple[int, ...], first: Any, *args: Any, **options
         tensor = first[0] if isinstance(first, tuple) else first
         with torch.cuda.device(tensor.get_device()):
             kernel[grid](first, *args, **options)
+
+
+def processors(x: torch.Tensor) -> int:
+    """The multiprocessors of `x`'s GPU. The interpreter is given two."""
+    return torch.cuda.get_device_properties(x.device).multi_processor_count if x.is_cuda else 2

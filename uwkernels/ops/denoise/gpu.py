@@ -5,7 +5,7 @@ from torch import Tensor
 from uwkernels.ops import cuda
 
 _COLUMNS = 26  # of a warp's 32: the other six are the halo of three passes
-_ROWS = 40
+_ROWS = 18
 _WARPS = 4
 
 

@@ -17,19 +17,15 @@ from uwkernels.ops.gpu_grid import (
     write,
     write_sums,
 )
-from uwkernels.ops.launch import launch
+from uwkernels.ops.launch import launch, processors
 from uwkernels.ops.neuron.gpu_step import charge, discharge, rule_arguments, step_backward, to_bits
 from uwkernels.ops.neuron.operands import Drive
 from uwkernels.ops.neuron.rule import Rule
 
 CHUNK = 8  # steps whose potentials the backward kernel holds in registers
-FORWARD_TILE = 1024
-BACKWARD_TILE = 1024
-SUMMING_TILE = 512
-SUMMING_PROGRAMS = 528
-SUMMING_WARPS = 4
-STAGES = 1
+TILE = 1024
 PACK_TILE = 2048
+SUMMING_TILE = 512  # four elements a thread, whose sums fill the registers
 
 
 @triton.jit
@@ -88,7 +84,7 @@ def _fire(
 def _fire_backward(
     x, start, scale, shift, shortcut, grad_spikes, grad_potentials, grad_final,
     grad_currents, grad_start, sums, sizes, rule,
-    KIND: tl.constexpr, STEPS: tl.constexpr, REPEAT: tl.constexpr, STAGES: tl.constexpr,
+    KIND: tl.constexpr, STEPS: tl.constexpr, REPEAT: tl.constexpr,
     BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr,
 ):  # fmt: skip
     stretch, image, position, channel = locate(sizes, BLOCK_P, BLOCK_C)
@@ -100,7 +96,7 @@ def _fire_backward(
         totals += (zero,)
         weighted += (zero,)
 
-    for tile in tl.range(sizes[2], num_stages=STAGES):
+    for tile in range(sizes[2]):
         at = spot(sizes, image, position + tile * BLOCK_P, channel)
         v = _start(start, at, rule)
         values, charges, grads = (), (), ()
@@ -147,7 +143,7 @@ def fire(
     if spikes is not None and pack:
         spikes, tiles = spikes.view(torch.uint8), tiling(drive.x, True, PACK_TILE, band=32)
     else:
-        tiles = tiling(drive.x, channels_last, FORWARD_TILE)
+        tiles = tiling(drive.x, channels_last, TILE)
     launch(
         _fire, (tiles.programs,), *map(strided, drive), strided(spikes), strided(potentials),
         steps, tiles.sizes, **rule_arguments(rule), **tiles.blocks,
@@ -190,9 +186,11 @@ def fire_backward(
         return None if sums is None else sums.sum(1, keepdim=True)
 
     if drive.scale is None:
-        tiles, sums = tiling(drive.x, channels_last, BACKWARD_TILE), None
+        tiles, sums = tiling(drive.x, channels_last, TILE), None
     else:
-        tiles = tiling(drive.x, channels_last, SUMMING_TILE, SUMMING_PROGRAMS)
+        tiles = tiling(
+            drive.x, channels_last, SUMMING_TILE, processors(drive.x) * (8 if repeat else 4)
+        )
         sums = new_sums(grad_currents, tiles)
     grad_v = None
     if grad_potentials is not None and grad_potentials.shape[0] < steps:
@@ -207,7 +205,6 @@ def fire_backward(
             strided(grad_currents[span]), strided(grad_before),
             None if sums is None else strided(sums[:, span]), tiles.sizes,
             **rule_arguments(rule), **tiles.blocks, STEPS=chunk.x.shape[0], REPEAT=repeat,
-            STAGES=1 if sums is None else STAGES, num_warps=4 if sums is None else SUMMING_WARPS,
         )  # fmt: skip
         grad_v = grad_before
     return sums

@@ -7,18 +7,29 @@ from uwkernels.ops.packing.encoding import ENCODINGS
 
 _THREADS = 256
 _ROWS = 4  # positions for each thread of a `rows` kernel; kRowsPerThread in kernels.cuh
+_SPAN = 4  # and of a `planes` kernel
+
+
+def _aligned(spikes: Tensor, dim: int, length: int) -> bool:
+    """Whether the contiguous dimension `dim` can be read in aligned pieces of this length."""
+    others = [spikes.stride(d) for d in range(4) if d != dim and spikes.shape[d] > 1]
+    sizes = (spikes.shape[dim], spikes.data_ptr() // spikes.itemsize, *others)
+    return all(n % length == 0 for n in sizes)
 
 
 def _run(verb: str, spikes: Tensor, channels_last: bool, words: Tensor) -> None:
-    steps, images, positions, channels = spikes.shape
-    aligned = all(n % 8 == 0 for n in (spikes.stride(0), spikes.stride(2), channels))
-    if channels_last and aligned and spikes.data_ptr() % (8 * spikes.itemsize) == 0:
-        across = min(4 * words.shape[3], 32)
+    steps, images, positions, count = words.shape
+    if channels_last and _aligned(spikes, 3, 8):
+        across = min(4 * count, 32)
         kind, block = "rows", (across, _THREADS // across)
-        grid = (-(-positions // (block[1] * _ROWS)), -(-4 * words.shape[3] // across), steps)
+        grid = (-(-positions // (block[1] * _ROWS)), -(-4 * count // across), steps)
     else:
-        kind, block = "any", (_THREADS, 1)
-        grid = (-(-images * positions // _THREADS), words.shape[3], steps)
+        kind, span = (
+            ("planes", _SPAN) if not channels_last and _aligned(spikes, 2, _SPAN) else ("any", 1)
+        )
+        together = min(count & -count, 8)  # a block writes whole sectors of words
+        block = (_THREADS // together, together)
+        grid = (-(-images * positions // (block[0] * span)), count // together, steps)
     cuda.launch(
         f"{verb}_{kind}_{spikes.itemsize}", grid, block, words,
         spikes, *spikes.shape, *spikes.stride(), *ENCODINGS[spikes.dtype],

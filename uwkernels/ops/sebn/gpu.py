@@ -18,10 +18,9 @@ from uwkernels.ops.gpu_grid import (
     write,
     write_sums,
 )
-from uwkernels.ops.launch import launch
+from uwkernels.ops.launch import launch, processors
 
 SUMMING_TILE = 4096
-SUMMING_PROGRAMS = 528
 AFFINE_TILE = 1024
 TABLE_BAND = 8
 
@@ -120,7 +119,7 @@ def _affine(
 def gradient_sums(x: Tensor, grad: Tensor | None, channels_last: bool) -> Tensor:
     """Without a `grad`, the sums for the moments."""
     steps = x.shape[0]
-    tiles = tiling(x, channels_last, SUMMING_TILE, triton.cdiv(SUMMING_PROGRAMS, steps))
+    tiles = tiling(x, channels_last, SUMMING_TILE, triton.cdiv(4 * processors(x), steps))
     sums = new_sums(x, tiles)
     launch(
         _sums, (tiles.programs, steps), strided(x), strided(grad), strided(sums), tiles.sizes,

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 import triton
 from torch import Tensor
 
-from uwkernels.ops.launch import launch
+from uwkernels.ops.launch import launch, processors
 from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.neuron.gpu_step import rule_arguments
 from uwkernels.ops.neuron.rule import Rule
@@ -14,30 +14,13 @@ from uwkernels.ops.spike_conv import gpu_backward, gpu_forward
 from uwkernels.ops.spike_conv.geometry import Geometry, round_up
 
 GROUP_MULTIPLES = (32, 32)  # a group reads and writes whole words
-PROGRAMS = 264
+_ROWS = 128  # of pixels in a tile
+_PATCH_WORDS = 4  # in a tile of the weight gradient
 
 
 def _band(shape: Geometry) -> int:
     """The most output channels in a tile."""
     return min(max(triton.next_power_of_2(shape.group_out), 32), 128)
-
-
-def forward_blocks(shape: Geometry, rows: int) -> dict[str, int]:
-    words = word_count(shape.group_in)
-    return {
-        "BLOCK_M": 128, "BLOCK_N": _band(shape), "BLOCK_WORDS": min(words & -words, 2),
-        "num_warps": 4, "num_stages": 3,
-    }  # fmt: skip
-
-
-def gradient_blocks(shape: Geometry, dtype: torch.dtype) -> dict[str, int]:
-    return {
-        "BLOCK_M": 32 if dtype == torch.float32 else 128,
-        "BLOCK_N": _band(shape),
-        "BLOCK_WORDS": 4,
-        "num_warps": 4,
-        "num_stages": 3,
-    }
 
 
 def prefers_dense(words: Tensor, shape: Geometry) -> bool:
@@ -89,34 +72,37 @@ def convolve(
 ) -> None:
     steps, images, _, out_h, out_w = shape.output_shape(words)
     pixels, per_step = images * out_h * out_w, arranged.shape[0] > 1
-    blocks = forward_blocks(shape, steps * pixels)
+    band, count = _band(shape), word_count(shape.group_in)
     together = 1 if rule is None or per_step else min(steps & -steps, 4)
     rounds = 1 if rule is None else steps // together
-    tiles = triton.cdiv(pixels, blocks["BLOCK_M"] // together)
-    bands = shape.groups * triton.cdiv(shape.group_out, blocks["BLOCK_N"])
+    tiles = triton.cdiv(pixels, _ROWS // together)
+    bands = shape.groups * triton.cdiv(shape.group_out, band)
     last = rule is not None or is_channels_last(out)
     launch(
         gpu_forward.convolve, (tiles * bands, steps // (together * rounds)),
         words, arranged, scale, shift, shortcut, out, None if last else out.stride()[:3],
         (*words.shape[2:4], out_h, out_w), pixels, words[0].numel(), per_step * arranged[0].numel(),
         tuple(0 if table is None else table.stride(0) for table in (scale, shift)),
-        **rule_arguments(rule), **blocks, SHAPE=shape, COLUMNS=arranged.shape[4],
+        **rule_arguments(rule), SHAPE=shape, COLUMNS=arranged.shape[4],
         PIECES=arranged.shape[2] // shape.taps, STEPS=together, ROUNDS=rounds, CHANNELS_LAST=last,
+        BLOCK_M=_ROWS, BLOCK_N=band, BLOCK_WORDS=min(count & -count, 4 if band < 128 else 2),
     )  # fmt: skip
 
 
 def weight_gradient(grad: Tensor, words: Tensor, shape: Geometry, sets: int) -> Tensor:
-    blocks = gradient_blocks(shape, grad.dtype)
+    band, rows = _band(shape), _ROWS // 4 if grad.dtype == torch.float32 else _ROWS
     padded = round_up(shape.group_in, 32)
-    slices = triton.cdiv(shape.taps * padded // 32, blocks["BLOCK_WORDS"])
-    tiles = shape.groups * triton.cdiv(shape.group_out, blocks["BLOCK_N"]) * slices
+    slices = triton.cdiv(shape.taps * padded // 32, _PATCH_WORDS)
+    tiles = shape.groups * triton.cdiv(shape.group_out, band) * slices
     pixels = grad.shape[:4].numel() // sets
-    share = round_up(triton.cdiv(pixels, max(1, PROGRAMS // (tiles * sets))), blocks["BLOCK_M"])
+    programs = processors(grad) * (4 if band < 128 else 2)  # as many as are resident at once
+    share = round_up(triton.cdiv(pixels, max(1, programs // (tiles * sets))), rows)
     shares = triton.cdiv(pixels, share)
     size = (shares, sets, shape.kernel_h, shape.kernel_w, padded, shape.out_channels)
     partial = grad.new_empty(size, dtype=torch.float32)
     launch(
         gpu_backward.weight_gradient, (tiles, shares, sets), grad, words, partial,
-        (*words.shape[2:4], *grad.shape[2:4]), pixels, share, SHAPE=shape, **blocks,
+        (*words.shape[2:4], *grad.shape[2:4]), pixels, share, SHAPE=shape,
+        BLOCK_M=rows, BLOCK_N=band, BLOCK_WORDS=_PATCH_WORDS,
     )  # fmt: skip
     return partial.sum(0)[..., : shape.group_in, :].permute(0, 4, 3, 1, 2)
