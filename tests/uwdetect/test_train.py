@@ -32,7 +32,7 @@ def test_wavedet_learns_and_logs(trained):
 
 def test_suyolo_learns_and_freezes(scenes, tmp_path):
     detector = tiny(readout="mean")
-    run = detector.train(scenes, out=tmp_path, epochs=40, size=96, batch=4, lr=0.02, mosaic=0)
+    run = detector.train(scenes, out=tmp_path, epochs=75, size=128, batch=4, lr=0.02, mosaic=0)
     assert run.metrics.map50 > 0.3
     assert detector.val(scenes, frozen=False) == run.metrics
     assert detector.val(scenes).map50 == pytest.approx(run.metrics.map50, abs=0.005)
