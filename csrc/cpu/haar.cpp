@@ -8,32 +8,44 @@ namespace {
 
 enum class Mode { kForward, kInverse, kSum };
 
-// Lanes Phase, Phase + 2, ... of a followed by b.
-template <int Phase>
-UWK_INLINE Vec deinterleave(Vec a, Vec b) {
+// The even (Phase = 0) or odd groups of Width lanes, from a followed by b.
+template <int Phase, int Width>
+UWK_INLINE Vec unzip(Vec a, Vec b) {
   return [&]<int... I>(std::integer_sequence<int, I...>) {
-    return __builtin_shufflevector(a, b, (2 * I + Phase)...);
+    return __builtin_shufflevector(a, b, ((I + (I / Width + Phase) * Width) % (2 * kLanes))...);
   }(std::make_integer_sequence<int, kLanes>{});
 }
 
-// Reads `count` floats, of which every Parts-th goes to the same vector. The rest are 0.
-template <int Parts>
+// The first (Half = 0) or second vector from which unzip() would give a and b.
+template <int Half, int Width>
+UWK_INLINE Vec zip(Vec a, Vec b) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) {
+    constexpr int kFirst = Half * kLanes;
+    return __builtin_shufflevector(
+        a, b,
+        (((kFirst + I) / (2 * Width) * Width + (kFirst + I) % Width) % kLanes +
+         (kFirst + I) / Width % 2 * kLanes)...);
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
+// Reads `count` floats and deals them out to `parts`, Width at a time. The rest are 0.
+template <int Parts, int Width>
 UWK_INLINE void load_parts(const float* from, i64 count, Vec* parts) {
   if constexpr (Parts == 1) {
     parts[0] = count > 0 ? load(from, count) : Vec{};
   } else {
     constexpr int kHalf = Parts / 2;
     Vec low[kHalf], high[kHalf];
-    load_parts<kHalf>(from, count, low);
-    load_parts<kHalf>(from + kHalf * kLanes, count - kHalf * kLanes, high);
+    load_parts<kHalf, Width>(from, count, low);
+    load_parts<kHalf, Width>(from + kHalf * kLanes, count - kHalf * kLanes, high);
     for (int i = 0; i < kHalf; ++i) {
-      parts[i] = deinterleave<0>(low[i], high[i]);
-      parts[i + kHalf] = deinterleave<1>(low[i], high[i]);
+      parts[i] = unzip<0, Width>(low[i], high[i]);
+      parts[i + kHalf] = unzip<1, Width>(low[i], high[i]);
     }
   }
 }
 
-template <int Parts>
+template <int Parts, int Width>
 UWK_INLINE void store_parts(float* to, i64 count, const Vec* parts) {
   if constexpr (Parts == 1) {
     if (count > 0) store(to, parts[0], count);
@@ -41,16 +53,16 @@ UWK_INLINE void store_parts(float* to, i64 count, const Vec* parts) {
     constexpr int kHalf = Parts / 2;
     Vec low[kHalf], high[kHalf];
     for (int i = 0; i < kHalf; ++i) {
-      low[i] = interleave<0>(parts[i], parts[i + kHalf]);
-      high[i] = interleave<1>(parts[i], parts[i + kHalf]);
+      low[i] = zip<0, Width>(parts[i], parts[i + kHalf]);
+      high[i] = zip<1, Width>(parts[i], parts[i + kHalf]);
     }
-    store_parts<kHalf>(to, count, low);
-    store_parts<kHalf>(to + kHalf * kLanes, count - kHalf * kLanes, high);
+    store_parts<kHalf, Width>(to, count, low);
+    store_parts<kHalf, Width>(to + kHalf * kLanes, count - kHalf * kLanes, high);
   }
 }
 
 // Where four rows of values are: in 4 / Parts runs of floats, which each interleave Parts rows.
-template <int Parts>
+template <int Parts, int Width = 1>
 struct Runs {
   float* start[4 / Parts];
   i64 count[4 / Parts];
@@ -58,19 +70,20 @@ struct Runs {
   UWK_INLINE Quad read(i64 at) const {
     Quad quad;
     for (int i = 0; i < 4 / Parts; ++i)
-      load_parts<Parts>(start[i] + at * Parts, count[i] - at * Parts, &quad[i * Parts]);
+      load_parts<Parts, Width>(start[i] + at * Parts, count[i] - at * Parts, &quad[i * Parts]);
     return quad;
   }
 
   UWK_INLINE void write(i64 at, const Quad& quad) const {
     for (int i = 0; i < 4 / Parts; ++i)
-      store_parts<Parts>(start[i] + at * Parts, count[i] - at * Parts, &quad[i * Parts]);
+      store_parts<Parts, Width>(start[i] + at * Parts, count[i] - at * Parts, &quad[i * Parts]);
   }
 };
 
-template <Mode mode, typename Pixels, typename Bands>
-UWK_INLINE void transform_blocks(const Pixels& pixels, const Bands& bands, i64 blocks) {
-  for (i64 at = 0; at < blocks; at += kLanes) {
+template <Mode mode, int Parts, int Width, typename Bands>
+UWK_INLINE void transform_blocks(const Runs<Parts, Width>& pixels, const Bands& bands, i64 blocks) {
+  // If Width leaves lanes over, the next step overwrites what they store.
+  for (i64 at = 0; at < blocks; at += kLanes / Width * Width) {
     Quad quad = mode == Mode::kInverse ? bands.read(at) : pixels.read(at);
     if constexpr (mode == Mode::kSum) {
       store(bands.start[0] + at, butterfly(quad)[0], blocks - at);
@@ -93,7 +106,20 @@ void transform(View<float> image, View<float> bands, bool channels_last) {
     for (i64 index = begin; index < end; ++index) {
       float* top = image.data + (outer * height + 2 * row) * line;
       const bool below = 2 * row + 1 < height;
-      if (channels_last) {
+      // With few channels, a vector takes those of several pixels.
+      const auto narrow = [&]<int Width>(std::integral_constant<int, Width>) {
+        const i64 blocks = columns * Width;
+        transform_blocks<mode>(Runs<2, Width>{{top, top + line}, {line, line * below}},
+                               Runs<4>{{bands.data + index * blocks * kBands}, {4 * blocks}},
+                               blocks);
+      };
+      if (step == 2) {
+        narrow(std::integral_constant<int, 2>{});
+      } else if (step == 3) {
+        narrow(std::integral_constant<int, 3>{});
+      } else if (step == 4) {
+        narrow(std::integral_constant<int, 4>{});
+      } else if (channels_last) {
         for (i64 column = 0; column < columns; ++column) {
           float* corner = top + 2 * column * step;
           const bool right = 2 * column + 1 < width;
@@ -115,9 +141,9 @@ void transform(View<float> image, View<float> bands, bool channels_last) {
 }
 
 void haar(View<float> image, View<float> bands, const std::string& mode, bool channels_last) {
-  const auto run = mode == "forward"   ? transform<Mode::kForward>
-                   : mode == "inverse" ? transform<Mode::kInverse>
-                                       : transform<Mode::kSum>;
+  const auto run = mode == "forward"   ? &transform<Mode::kForward>
+                   : mode == "inverse" ? &transform<Mode::kInverse>
+                                       : &transform<Mode::kSum>;
   run(image, bands, channels_last);
 }
 UWK_KERNEL(haar);

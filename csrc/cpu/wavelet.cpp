@@ -245,8 +245,8 @@ void run_level(const Level& level, const Branch& grad_bands, const Branch& grad_
 void wavelet_level(View<float> source, View<float> target, View<float> coarse, View<float> input,
                    Branch bands, Branch base, Branch grad_bands, Branch grad_base, int size,
                    float factor, bool flip, bool channels_last) {
-  constexpr std::array kBySize{run_level<1>, run_level<3>, run_level<5>, run_level<7>,
-                               run_level<9>};
+  constexpr std::array kBySize{&run_level<1>, &run_level<3>, &run_level<5>, &run_level<7>,
+                               &run_level<9>};
   prefer_huge_pages(target);
   kBySize.at(size / 2)({source, target, coarse, input, bands, base, factor, flip, channels_last},
                        grad_bands, grad_base);

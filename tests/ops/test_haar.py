@@ -8,7 +8,15 @@ import uwkernels
 from uwkernels.ops import haar_dwt, haar_idwt
 
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
-SHAPES = [(2, 4, 6, 16), (1, 3, 5, 7), (2, 18, 3, 70), (1, 33, 2, 35), (3, 1, 1, 1), (0, 2, 3, 4)]
+SHAPES = [
+    (2, 4, 6, 16),
+    (2, 3, 5, 23),
+    (1, 2, 2, 21),
+    (2, 18, 3, 70),
+    (1, 33, 2, 35),
+    (3, 1, 1, 1),
+    (0, 2, 3, 4),
+]
 
 
 def with_gradient(op, x, grad):

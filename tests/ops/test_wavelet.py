@@ -1,4 +1,5 @@
 import copy
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -30,14 +31,25 @@ def results(module, x, grad):
     return y, *torch.autograd.grad(y, [x, *module.parameters()], grad)
 
 
+@contextmanager
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def check(module, x, grad=None):
     """Compares the result and every gradient with the reference in float64."""
     if grad is None:
         grad = torch.randn_like(x[..., :: module.stride, :: module.stride])
     found = results(module, x, grad)
-    exact = results(copy.deepcopy(module).cpu().double(), x.cpu().double(), grad.cpu().double())
+    with one_thread():  # float64 convolves a channel at a time, which threads only slow down
+        exact = results(*(each.cpu().double() for each in (copy.deepcopy(module), x, grad)))
     for ours, theirs in zip(found, exact, strict=True):
-        bound = TOLERANCE[ours.dtype] * max([1.0, *theirs.abs().flatten().tolist()])
+        bound = TOLERANCE[ours.dtype] * np.abs(theirs.detach().numpy()).max(initial=1)
         assert_close(ours.cpu().double(), theirs, rtol=0, atol=bound)
     assert found[0].dtype == x.dtype
     return found
@@ -147,13 +159,9 @@ def test_gradients_are_repeatable(device):
     if interpreted():
         pytest.skip("the interpreter runs one program at a time")
     module, x = layer(24, device, wt_levels=2), torch.randn(5, 24, 30, 30, device=device)
-    threads = torch.get_num_threads()
     first = results(module, x, x)
-    torch.set_num_threads(1)
-    try:
+    with one_thread():
         assert_close(results(module, x, x), first, rtol=0, atol=0)
-    finally:
-        torch.set_num_threads(threads)
 
 
 def test_a_nan_spreads_no_further_than_the_filters_reach(device):

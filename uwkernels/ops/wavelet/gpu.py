@@ -1,38 +1,40 @@
 """Launches the Triton kernels of the wavelet ops."""
 
+import functools
+from typing import NamedTuple
+
 import torch
-import triton
 from torch import Tensor
 
 from uwkernels.ops.launch import launch
 from uwkernels.ops.wavelet import gpu_conv, gpu_grad
 from uwkernels.ops.wavelet.filters import Filters
 from uwkernels.ops.wavelet.gpu_haar import haar
-from uwkernels.ops.wavelet.layout import halved, is_channels_last
+from uwkernels.ops.wavelet.layout import ceil_div, halved, is_channels_last
 from uwkernels.ops.wavelet.levels import level_factor, pyramid
 
 __all__ = ["convolve", "convolve_backward", "haar"]
 
-T = dict(
-    const=False,
-    span=2,
-    threads=64,
-    prefetch=False,
-    strip=None,
-    gspan=4,
-    bspan=8,
-    gthreads=None,
-    group=16,
-    gstrip=None,
-)
+
+class _Tiles(NamedTuple):
+    span: int  # the columns that a thread takes
+    resident: int  # the threads that then fit in a multiprocessor's registers
+
+
+# By kernel size, for filtering a level and for the gradients of its bands' and base's filters.
+# Tuned on an H100.
+_TILES = {
+    1: (_Tiles(4, 256), _Tiles(4, 512), _Tiles(8, 512)),
+    3: (_Tiles(4, 256), _Tiles(4, 512), _Tiles(8, 512)),
+    5: (_Tiles(2, 256), _Tiles(4, 384), _Tiles(8, 512)),
+    7: (_Tiles(1, 256), _Tiles(4, 256), _Tiles(8, 256)),
+    9: (_Tiles(1, 256), _Tiles(2, 256), _Tiles(4, 256)),
+}
+_LONGEST_STRIP = 64  # unless the images' channels and columns alone fill the GPU
 
 
 def _step(x: Tensor) -> int:
     return x.shape[1] if is_channels_last(x) else 1
-
-
-def _s(step: int) -> int:
-    return triton.language.constexpr(step) if T["const"] else step
 
 
 def _paired(x: Tensor) -> bool:
@@ -41,12 +43,28 @@ def _paired(x: Tensor) -> bool:
 
 
 def _slots(filters: Filters) -> int:
-    return triton.next_power_of_2(filters.size**2 + 1)
+    """A power of two with room for a filter's taps and a bias."""
+    return 1 << (filters.size**2).bit_length()
 
 
-def _strip(rows: int, threads_per_strip: int, wanted: int) -> int:
-    strips = max(1, min(wanted // threads_per_strip, rows // 2))
-    return triton.cdiv(rows, strips)
+@functools.cache
+def _multiprocessors(device: torch.device) -> int:
+    if device.type != "cuda":
+        return 1  # Triton's interpreter
+    return torch.cuda.get_device_properties(device).multi_processor_count
+
+
+def _strips(x: Tensor, rows: int, size: int, threads: int, resident: int) -> tuple[int, int]:
+    """The length and number of the strips, of `threads` each, that cut the chain of images.
+
+    A strip pays for `size - 1` rows before it starts, so they are as long as will fill the GPU a
+    whole number of times, at `resident` threads to a multiprocessor.
+    """
+    chain = x.shape[0] * (rows + size // 2) - size // 2
+    wave = _multiprocessors(x.device) * resident
+    waves = ceil_div(chain * threads, wave * _LONGEST_STRIP)
+    length = max(ceil_div(chain, max(waves * wave // threads, 1)), 2)
+    return length, ceil_div(chain, length)
 
 
 def _fold(filters: Filters, channels: int, flip: bool) -> Tensor:
@@ -55,7 +73,7 @@ def _fold(filters: Filters, channels: int, flip: bool) -> Tensor:
     taps = weights[0].new_empty((len(weights), 4, area + 1, channels), dtype=torch.float32)
     launch(
         gpu_conv.fold,
-        (triton.cdiv(channels, block), 4 * levels + filters.has_base),
+        (ceil_div(channels, block), 4 * levels + filters.has_base),
         *(taps, tuple(weights), tuple(scales), None if flip else bias, channels, int(flip)),
         *(levels, area, _slots(filters), block),
     )
@@ -67,14 +85,14 @@ def _convolve_level(
 ) -> None:
     batch, channels, height, width = x.shape
     rows, columns = halved(x)
-    span, threads = T["span"], T["threads"]
-    per_strip = batch * channels * triton.cdiv(columns, span)
-    strip = T["strip"] or _strip(rows, per_strip, 64000)
+    (span, resident), threads = _TILES[size][0], 64
+    programs = ceil_div(channels * ceil_div(columns, span), threads)
+    strip, strips = _strips(x, rows, size, programs * threads, resident)
     launch(
         gpu_conv.convolve_level,
-        (triton.cdiv(per_strip * triton.cdiv(rows, strip), threads),),
-        *(x, y, coarse, taps, base_taps, batch * channels, channels, height, width, _s(_step(x))),
-        *(strip, size, span, _paired(x), threads, T["prefetch"]),
+        (programs * strips,),
+        *(x, y, coarse, taps, base_taps, batch, channels, height, width, _step(x)),
+        *(strip, size, span, _paired(x), threads),
         num_warps=threads // 32,
     )
 
@@ -93,19 +111,20 @@ def _correlate(x: Tensor, grad: Tensor, filters: Filters, bands: bool) -> Tensor
     batch, channels, height, width = x.shape
     rows, columns = halved(x) if bands else (height, width)
     halves, step = (2 if bands else 1), _step(x)
-    span = T["gspan"] if bands else T["bspan"]
-    group, threads = (T["group"], T["gthreads"] or 128) if step > 1 else (1, 32)
-    per_strip = batch * triton.cdiv(columns, span)
-    strip = T["gstrip"] or _strip(rows, per_strip * channels * halves, 64000)
-    shares = triton.cdiv(per_strip * triton.cdiv(rows, strip), threads // group)
+    span, resident = _TILES[filters.size][1 if bands else 2]
+    # A warp takes neighbouring channels where they are neighbours in memory.
+    group, warps = 16 if step > 8 else 4 if step > 1 else 1, 4
+    spans, groups = ceil_div(columns, span), ceil_div(channels, group)
+    strip, strips = _strips(x, rows, filters.size, groups * group * spans * halves, resident)
+    shares = ceil_div(spans * strips, 32 // group)
     slots = _slots(filters)
     partial = x.new_empty((channels * halves**2, shares, slots), dtype=torch.float32)
     launch(
         gpu_grad.correlate,
-        (shares * triton.cdiv(channels, group) * halves,),
-        *(x, grad, partial, batch, channels, height, width, _s(step), strip, shares),
-        *(filters.size, slots, bands, span, _paired(x), group, threads),
-        num_warps=threads // 32,
+        (ceil_div(shares * groups * halves, warps),),
+        *(x, grad, partial, batch, channels, height, width, step, strip, shares),
+        *(filters.size, slots, bands, span, _paired(x), group, warps),
+        num_warps=warps,
     )
     return partial
 

@@ -1,18 +1,10 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="assignment,misc"
 """One level of the wavelet convolution in Triton: transform, filter and inverse in one pass."""
 
 import triton
 import triton.language as tl
 
-from uwkernels.ops.wavelet.gpu_rows import (
-    half_haar,
-    load_row,
-    part,
-    plane_offset,
-    repeat,
-    store_row,
-    widen,
-)
+from uwkernels.ops.wavelet.gpu_rows import advance, half_haar, load_row, seek, store_row
 
 
 @triton.jit(do_not_specialize=["channels", "flip"])
@@ -67,21 +59,19 @@ def _feed(sums, pixels, taps, K: tl.constexpr):
     for age in tl.static_range(K):
         row = ()
         for i in tl.static_range(COUNT):
-            for k in tl.static_range(K):
-                tap = taps[(K - 1 - age) * K + k]
-                if k > 0:
-                    total = tl.fma(tap, pixels[i + k], total)  # noqa: F821
-                elif age < K - 1:
-                    total = tl.fma(tap, pixels[i], sums[age][i])
-                else:
-                    total = tap * pixels[i]
+            if age < K - 1:
+                total = tl.fma(taps[(K - 1 - age) * K], pixels[i], sums[age][i])
+            else:
+                total = taps[0] * pixels[i]
+            for k in tl.static_range(1, K):
+                total = tl.fma(taps[(K - 1 - age) * K + k], pixels[i + k], total)
             row += (total,)
         rows += (row,)
-    return rows[0], part(rows, 1, K - 1)
+    return rows[0], rows[1:]
 
 
 @triton.jit(
-    do_not_specialize=["planes", "channels", "height", "width", "strip"],
+    do_not_specialize=["images", "channels", "height", "width", "strip"],
     do_not_specialize_on_alignment=["taps", "base_taps", "step"],
 )
 def convolve_level(
@@ -90,7 +80,7 @@ def convolve_level(
     coarse,
     taps,
     base_taps,
-    planes,
+    images,
     channels,
     height,
     width,
@@ -100,62 +90,51 @@ def convolve_level(
     SPAN: tl.constexpr,
     PAIRED: tl.constexpr,
     THREADS: tl.constexpr,
-    PREFETCH: tl.constexpr,
 ):
     """y = inverse(filter(bands of x), with `coarse` added to band 0) + base branch.
 
-    A thread writes `strip` rows and SPAN columns of 2x2 blocks in one plane.
+    A thread writes `strip` rows and SPAN columns of 2x2 blocks in one channel.
     """
     PAD: tl.constexpr = K // 2
     WINDOW: tl.constexpr = 2 * (SPAN + K - 1)
     rows, columns = (height + 1) // 2, (width + 1) // 2
-    spans, strips = tl.cdiv(columns, SPAN), tl.cdiv(rows, strip)
-    thread = tl.program_id(0).to(tl.int64) * THREADS + tl.arange(0, THREADS)
-    place = thread // step
-    column = (place % spans).to(tl.int32) * SPAN
-    first = (place // spans % strips).to(tl.int32) * strip
-    plane = place // spans // strips * step + thread % step
-    first = tl.where(plane < planes, first, rows + K)  # spare threads work below the image
+    spans = tl.cdiv(columns, SPAN)
+    programs = tl.cdiv(channels * spans, THREADS)  # for each strip
+    thread = tl.program_id(0) % programs * THREADS + tl.arange(0, THREADS)
+    column = thread // step % spans * SPAN
+    channel = thread // step // spans * step + thread % step
+    first = (tl.program_id(0) // programs).to(tl.int64) * strip
+    reading, writing = seek(first - PAD, rows + PAD), seek(first - 2 * PAD, rows + PAD)
+    source = (x, images, channels, height, width, step)
+    target = (y, images, channels, height, width, step)
 
-    offset = plane_offset(plane, height, width, step)
-    source, target = (x, offset, height, width, step), (y, offset, height, width, step)
-    if coarse is not None:
-        below = (coarse, plane_offset(plane, rows, columns, step), rows, columns, step)
-    channel = (plane % channels).to(tl.int32)
+    own = tl.minimum(channel, channels - 1)
     zero = tl.zeros((THREADS,), tl.float32)
     filters = ()
     for band in tl.static_range(4):
-        filters += (_load_taps(taps + band * (K * K + 1) * channels + channel, channels, K * K),)
-    sums = repeat(repeat(repeat(zero, SPAN), K - 1), 4)
+        filters += (_load_taps(taps + band * (K * K + 1) * channels + own, channels, K * K),)
+    sums = (((zero,) * SPAN,) * (K - 1),) * 4
     if base_taps is not None:
-        base_filter = _load_taps(base_taps + channel, channels, K * K + 1)
-        base_sums = repeat(repeat(zero, 2 * SPAN), K - 1)
+        base_filter = _load_taps(base_taps + own, channels, K * K + 1)
+        base_sums = ((zero,) * (2 * SPAN),) * (K - 1)
         # The base branch finishes a row PAD rows of pixels before the bands do.
-        waiting = repeat(repeat(zero, 2 * SPAN), PAD)
+        waiting = ((zero,) * (2 * SPAN),) * PAD
 
-    if PREFETCH:
-        next_top = load_row(source, 2 * (first - PAD), 2 * (column - PAD), WINDOW, PAIRED)
-        next_bottom = load_row(source, 2 * (first - PAD) + 1, 2 * (column - PAD), WINDOW, PAIRED)
-    for i in range(1 - K, strip):
-        row = first + i
-        if PREFETCH:
-            top, bottom = widen(next_top), widen(next_bottom)
-            next_top = load_row(source, 2 * (row + PAD) + 2, 2 * (column - PAD), WINDOW, PAIRED)
-            next_bottom = load_row(source, 2 * (row + PAD) + 3, 2 * (column - PAD), WINDOW, PAIRED)
-        else:
-            top = widen(load_row(source, 2 * (row + PAD), 2 * (column - PAD), WINDOW, PAIRED))
-            bottom = widen(
-                load_row(source, 2 * (row + PAD) + 1, 2 * (column - PAD), WINDOW, PAIRED)
-            )
-        row = tl.where(i < 0, -1, row)  # the first rows only fill the sums
+    for i in range(-2 * PAD, strip):
+        image, row = reading
+        top = load_row(source, image, channel, 2 * row, 2 * (column - PAD), WINDOW, PAIRED)
+        bottom = load_row(source, image, channel, 2 * row + 1, 2 * (column - PAD), WINDOW, PAIRED)
+        image, row = writing[0], tl.where(i < 0, -1, writing[1])  # the first rows only fill sums
+        reading, writing = advance(reading, rows + PAD), advance(writing, rows + PAD)
         if coarse is not None:
-            added = load_row(below, row, column, SPAN, False)
+            below = (coarse, images, channels, rows, columns, step)
+            added = load_row(below, image, channel, row, column, SPAN, False)
         if base_taps is not None:
             for half in tl.static_range(2):
-                pixels = part(bottom if half else top, PAD, WINDOW - 2 * PAD)
+                pixels = (bottom if half else top)[PAD : WINDOW - PAD]
                 finished, base_sums = _feed(base_sums, pixels, base_filter, K)
                 waiting += (finished,)
-            base, waiting = part(waiting, 0, 2), part(waiting, 2, PAD)
+            base, waiting = waiting[:2], waiting[2:]
         band0, band2 = half_haar(top, bottom, 1.0)
         band1, band3 = half_haar(top, bottom, -1.0)
         bands, done, unfinished = (band0, band1, band2, band3), (), ()
@@ -179,4 +158,4 @@ def convolve_level(
                 if base_taps is not None:
                     left, right = left + base[half][2 * j], right + base[half][2 * j + 1]
                 out += (left, right)
-            store_row(target, 2 * row + half, 2 * column, out, PAIRED)
+            store_row(target, image, channel, 2 * row + half, 2 * column, out, PAIRED)

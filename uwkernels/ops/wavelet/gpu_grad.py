@@ -1,21 +1,22 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="assignment,misc"
 """The gradients of the wavelet convolution's filters in Triton, summed in a fixed order."""
 
 import triton
 import triton.language as tl
 
-from uwkernels.ops.wavelet.gpu_rows import half_haar, load_row, part, plane_offset, repeat, widen
+from uwkernels.ops.wavelet.gpu_rows import advance, half_haar, load_row, seek
 
 
 @triton.jit
-def _read(image, row, column, sign, COUNT: tl.constexpr, BANDS: tl.constexpr, PAIRED: tl.constexpr):
-    """A row of each of two bands, or one row of pixels."""
-    if BANDS:
-        top = widen(load_row(image, 2 * row, 2 * column, 2 * COUNT, PAIRED))
-        bottom = widen(load_row(image, 2 * row + 1, 2 * column, 2 * COUNT, PAIRED))
-        return half_haar(top, bottom, sign)
+def _read(batch, cursor, channel, column, sign, COUNT: tl.constexpr, PAIRED: tl.constexpr):
+    """A row of each of the two bands that `sign` selects or, without one, a row of pixels."""
+    image, row = cursor
+    if sign is None:
+        return (load_row(batch, image, channel, row, column, COUNT, PAIRED),)
     else:
-        return (widen(load_row(image, row, column, COUNT, PAIRED)),)
+        top = load_row(batch, image, channel, 2 * row, 2 * column, 2 * COUNT, PAIRED)
+        bottom = load_row(batch, image, channel, 2 * row + 1, 2 * column, 2 * COUNT, PAIRED)
+        return half_haar(top, bottom, sign)
 
 
 @triton.jit
@@ -42,15 +43,22 @@ def _stack(values):
         return _stack(pairs)
 
 
+@triton.jit
+def _assign(warp, member, shares, FILTERS: tl.constexpr, GROUP: tl.constexpr, WARPS: tl.constexpr):
+    """Which half of the bands and which share a warp takes, and a member's channel."""
+    warp += tl.program_id(0) * WARPS
+    return warp % FILTERS, warp // FILTERS % shares, warp // FILTERS // shares * GROUP + member
+
+
 @triton.jit(
-    do_not_specialize=["batch", "channels", "height", "width", "strip", "shares"],
+    do_not_specialize=["images", "channels", "height", "width", "strip", "shares"],
     do_not_specialize_on_alignment=["step"],
 )
 def correlate(
     x,
     grad,
     partial,
-    batch,
+    images,
     channels,
     height,
     width,
@@ -63,56 +71,54 @@ def correlate(
     SPAN: tl.constexpr,
     PAIRED: tl.constexpr,
     GROUP: tl.constexpr,
-    THREADS: tl.constexpr,
+    WARPS: tl.constexpr,
 ):
     """Writes `partial[filter, share, slot]`: a share of each tap's sum, then of the gradient's.
 
-    A program takes GROUP channels, and a thread `strip` rows and SPAN columns of one plane: of two
-    of its BANDS, as four would not fit in registers, or else of its pixels.
+    A warp takes a share of GROUP channels, and a thread `strip` rows and SPAN columns of one: of
+    two of its BANDS, as four would not fit in registers, or else of its pixels.
     """
     PAD: tl.constexpr = K // 2
     FILTERS: tl.constexpr = 2 if BANDS else 1
-    LEAD: tl.constexpr = PAD % 2 if PAIRED and not BANDS else 0  # keeps the pairs aligned
-    rows, columns = (height + FILTERS - 1) // FILTERS, (width + FILTERS - 1) // FILTERS
-    spans, strips = tl.cdiv(columns, SPAN), tl.cdiv(rows, strip)
-    half, program = tl.program_id(0) % FILTERS, tl.program_id(0) // FILTERS
-    groups = tl.cdiv(channels, GROUP)
-    group, share = program % groups, program // groups
-    channel = group * GROUP + tl.arange(0, THREADS) % GROUP
-    place = share.to(tl.int64) * (THREADS // GROUP) + tl.arange(0, THREADS) // GROUP
-    column = (place % spans).to(tl.int32) * SPAN
-    first = (place // spans % strips).to(tl.int32) * strip
-    image = place // spans // strips
-    first = tl.where((image < batch) & (channel < channels), first, rows + K)
+    REACH: tl.constexpr = PAD + PAD % 2 if PAIRED and not BANDS else PAD  # keeps pairs aligned
+    period = (height + FILTERS - 1) // FILTERS + PAD
+    spans = tl.cdiv(width, FILTERS * SPAN)
+    thread = tl.arange(0, 32 * WARPS)
+    half, share, channel = _assign(thread // 32, thread % GROUP, shares, FILTERS, GROUP, WARPS)
+    place = share * (32 // GROUP) + thread % 32 // GROUP
+    column, first = place % spans * SPAN, (place // spans).to(tl.int64) * strip
+    at_input, at_output = seek(first, period), seek(first - PAD, period)
+    inputs = (x, images, channels, height, width, step)
+    outputs = (grad, images, channels, height, width, step)
 
-    offset = plane_offset(image * channels + channel, height, width, step)
-    inputs, outputs = (x, offset, height, width, step), (grad, offset, height, width, step)
-    sign = 1.0 - 2.0 * half
-    zero = tl.zeros((THREADS,), tl.float32)
-    sums, total = repeat(repeat(zero, K * K), FILTERS), zero
-    grads = ()
-    for i in tl.static_range(K - 1):
-        grads += (_read(outputs, first - PAD + i, column, sign, SPAN, BANDS, PAIRED),)
-    for i in range(strip):
-        grads += (_read(outputs, first + i + PAD, column, sign, SPAN, BANDS, PAIRED),)
-        pixels = _read(
-            inputs, first + i, column - PAD - LEAD, sign, SPAN + 2 * (PAD + LEAD), BANDS, PAIRED
-        )
+    sign = 1.0 - 2.0 * half if BANDS else None
+    zero = tl.zeros((32 * WARPS,), tl.float32)
+    sums, total = ((zero,) * (K * K),) * FILTERS, zero
+    grads = (((zero,) * SPAN,) * FILTERS,) * (K - 1)
+    for _ in range(K - 1):
+        grads += (_read(outputs, at_output, channel, column, sign, SPAN, PAIRED),)
+        grads, at_output = grads[1:], advance(at_output, period)
+    for _ in range(strip):
+        grads += (_read(outputs, at_output, channel, column, sign, SPAN, PAIRED),)
+        pixels = _read(inputs, at_input, channel, column - REACH, sign, SPAN + 2 * REACH, PAIRED)
+        at_input, at_output = advance(at_input, period), advance(at_output, period)
         updated = ()
         for f in tl.static_range(FILTERS):
-            updated += (_correlate(sums[f], part(pixels[f], LEAD, SPAN + K - 1), grads, f, K),)
+            updated += (_correlate(sums[f], pixels[f][REACH - PAD :], grads, f, K),)
         if not BANDS:
             for j in tl.static_range(SPAN):
                 total += grads[PAD][0][j]
-        sums, grads = updated, part(grads, 1, K - 1)
+        sums, grads = updated, grads[1:]
 
-    own = group * GROUP + tl.arange(0, GROUP)[:, None]
+    owner = tl.arange(0, WARPS * GROUP)[:, None]
+    half, share, channel = _assign(owner // GROUP, owner % GROUP, shares, FILTERS, GROUP, WARPS)
     for f in tl.static_range(FILTERS):
-        slots = _stack(sums[f] + (total,) + repeat(zero, SLOTS - K * K - 1))
-        slots = tl.sum(tl.reshape(slots, (THREADS // GROUP, GROUP, SLOTS)), 0)
-        index = 4 * own + 2 * f + half if BANDS else own
-        start = (index.to(tl.int64) * shares + share) * SLOTS
-        tl.store(partial + start + tl.arange(0, SLOTS)[None, :], slots, own < channels)
+        slots = _stack(sums[f] + (total,) + (zero,) * (SLOTS - K * K - 1))
+        slots = tl.sum(tl.reshape(slots, (WARPS, 32 // GROUP, GROUP, SLOTS)), 1)
+        index = 4 * channel + 2 * f + half if BANDS else channel
+        start = partial + (index.to(tl.int64) * shares + share) * SLOTS
+        slots = tl.reshape(slots, (WARPS * GROUP, SLOTS))
+        tl.store(start + tl.arange(0, SLOTS)[None, :], slots, channel < channels)
 
 
 @triton.jit(do_not_specialize=["shares"])

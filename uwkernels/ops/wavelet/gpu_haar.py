@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="assignment,misc"
 """The Haar transform in Triton."""
 
 import math
@@ -8,15 +8,14 @@ import triton.language as tl
 from torch import Tensor
 
 from uwkernels.ops.launch import launch
-from uwkernels.ops.wavelet.layout import halved
+from uwkernels.ops.wavelet.layout import ceil_div, halved
 
-RUN_BYTES = 8
-ITEMS = 256
-WARPS = 4
+_RUN_BYTES = 8
+_ITEMS = 128
 
 
 @triton.jit
-def butterfly(a, b, c, d):
+def _butterfly(a, b, c, d):
     """Twice the bands of the block [[a, b], [c, d]], or twice the block that has these bands."""
     top, top_change, bottom, bottom_change = a + b, a - b, c + d, c - d
     return top + bottom, top - bottom, top_change + bottom_change, top_change - bottom_change
@@ -116,7 +115,7 @@ def _haar(
     if MODE == "sum":
         tl.store(_runs(bands, item * RUN, RUN), (a + b) + (c + d), valid)
     else:
-        result = butterfly(a * 0.5, b * 0.5, c * 0.5, d * 0.5)
+        result = _butterfly(a * 0.5, b * 0.5, c * 0.5, d * 0.5)
         if MODE == "inverse":
             _store(pixels, masks, result, PIXEL_PARTS)
         else:
@@ -129,12 +128,11 @@ def haar(image: Tensor, bands: Tensor, mode: str, channels_last: bool) -> None:
     rows, columns = halved(image)
     odd = not channels_last and width % 2 == 1
     length = channels if channels_last else columns
-    run = 1 if odd else math.gcd(length, RUN_BYTES // image.element_size())
+    run = 1 if odd else math.gcd(length, _RUN_BYTES // image.element_size())
     items = batch * channels * rows * columns // run
     launch(
         _haar,
-        (triton.cdiv(items, ITEMS),),
+        (ceil_div(items, _ITEMS),),
         *(image, bands, items, length // run, height, width),
-        *(mode, channels_last, odd, run, ITEMS),
-        num_warps=WARPS,
+        *(mode, channels_last, odd, run, _ITEMS),
     )

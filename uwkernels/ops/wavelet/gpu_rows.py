@@ -1,12 +1,15 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="assignment,misc"
 """Rows of pixels held in registers.
 
 Triton cannot shift a tile, and a filter that reloads its input for each tap is bound by loads. So
 the convolution kernels are written for one thread: a tensor has one element per thread, and a
-tuple of tensors is an array in each thread's registers. A thread walks down a strip of the image.
+tuple of tensors is an array in each thread's registers.
 
-An image is `(data, plane, height, width, step)`: a pointer, the offset of each thread's plane, the
-size, and the distance between columns, which is 1 or the number of channels.
+A thread walks down a strip of one channel. So that strips can have any length, the images of a
+batch are chained, with as many rows of zeros between them as a filter reaches.
+
+A `batch` is `(data, images, channels, height, width, step)`, where `step` is the distance between
+columns: 1, or the number of channels. A `cursor` is `(image, row)`.
 """
 
 import triton
@@ -14,83 +17,57 @@ import triton.language as tl
 
 
 @triton.jit
-def repeat(value, COUNT: tl.constexpr):
-    values = ()
-    for _ in tl.static_range(COUNT):
-        values += (value,)
-    return values
+def seek(position, period):
+    """The cursor for a row of the chain, which has `period` rows for each image."""
+    image = tl.maximum(position, 0) // period
+    return image.to(tl.int32), (position - image * period).to(tl.int32)
 
 
 @triton.jit
-def part(values, FIRST: tl.constexpr, COUNT: tl.constexpr):
-    chosen = ()
-    for i in tl.static_range(COUNT):
-        chosen += (values[FIRST + i],)
-    return chosen
+def advance(cursor, period):
+    image, row = cursor
+    last = row + 1 == period
+    return image + last.to(tl.int32), tl.where(last, 0, row + 1)
 
 
 @triton.jit
-def plane_offset(index, height, width, step):
-    """Where plane `index`, which is `n * channels + c`, starts."""
-    return index // step * step * height * width + index % step
-
-
-@triton.jit
-def _locate(image, row, column):
-    """A pixel's offset, and the width of its row: 0 outside the image."""
-    _, plane, height, width, step = image
-    start = plane + (row.to(tl.int64) * width + column) * step
-    return start, tl.where((row >= 0) & (row < height), width, 0).to(tl.uint32)
-
-
-@triton.jit
-def _locate_pairs(image, row, column):
-    start, limit = _locate(image, row, column)
-    start = (start >> 1) * 2  # it is even already, but the compiler cannot tell
-    return start[:, None] + tl.arange(0, 2)[None, :], limit
-
-
-@triton.jit
-def load_row(image, row, column, COUNT: tl.constexpr, PAIRED: tl.constexpr):
-    """`COUNT` pixels, 0 outside the image. `PAIRED` promises aligned pairs of neighbours."""
-    pixels = ()
+def _locate(batch, image, channel, row, column, PAIRED: tl.constexpr):
+    """Pointers to a pixel or a pair of them, and the width of its row: 0 outside the batch."""
+    data, images, channels, height, width, step = batch
+    area = height.to(tl.int64) * width
+    start = image * (channels * area) + row.to(tl.int64) * width * step
+    start += channel * tl.where(step == 1, area, 1) + column.to(tl.int64) * step
     if PAIRED:
-        start, limit = _locate_pairs(image, row, column)
-        start = image[0] + start
-        for i in tl.static_range(0, COUNT, 2):
-            inside = (column + i).to(tl.uint32) < limit
-            left, right = tl.split(tl.load(start + i, inside[:, None], other=0.0))
+        start = (start >> 1) * 2  # it is even already, but the compiler cannot tell
+        start = start[:, None] + tl.arange(0, 2)[None, :]
+    inside = (image < images) & (channel < channels) & (row >= 0) & (row < height)
+    return data + start, tl.where(inside, width, 0).to(tl.uint32)
+
+
+@triton.jit
+def load_row(batch, image, channel, row, column, COUNT: tl.constexpr, PAIRED: tl.constexpr):
+    """`COUNT` pixels in float32, 0 outside. `PAIRED` promises aligned pairs of neighbours."""
+    start, limit = _locate(batch, image, channel, row, column, PAIRED)
+    pixels = ()
+    for i in tl.static_range(0, COUNT, 2 if PAIRED else 1):
+        inside = (column + i).to(tl.uint32) < limit
+        if PAIRED:
+            left, right = tl.split(tl.load(start + i, inside[:, None], other=0.0).to(tl.float32))
             pixels += (left, right)
-    else:
-        start, limit = _locate(image, row, column)
-        start = image[0] + start
-        for i in tl.static_range(COUNT):
-            inside = (column + i).to(tl.uint32) < limit
-            pixels += (tl.load(start + i * image[4], inside, other=0.0),)
+        else:
+            pixels += (tl.load(start + i * batch[5], inside, other=0.0).to(tl.float32),)
     return pixels
 
 
 @triton.jit
-def widen(pixels):
-    wide = ()
-    for i in tl.static_range(len(pixels)):
-        wide += (pixels[i].to(tl.float32),)
-    return wide
-
-
-@triton.jit
-def store_row(image, row, column, pixels, PAIRED: tl.constexpr):
-    if PAIRED:
-        start, limit = _locate_pairs(image, row, column)
-        start = image[0] + start
-        for i in tl.static_range(0, len(pixels), 2):
-            inside = (column + i).to(tl.uint32) < limit
+def store_row(batch, image, channel, row, column, pixels, PAIRED: tl.constexpr):
+    start, limit = _locate(batch, image, channel, row, column, PAIRED)
+    for i in tl.static_range(0, len(pixels), 2 if PAIRED else 1):
+        inside = (column + i).to(tl.uint32) < limit
+        if PAIRED:
             tl.store(start + i, tl.join(pixels[i], pixels[i + 1]), inside[:, None])
-    else:
-        start, limit = _locate(image, row, column)
-        start = image[0] + start
-        for i in tl.static_range(len(pixels)):
-            tl.store(start + i * image[4], pixels[i], (column + i).to(tl.uint32) < limit)
+        else:
+            tl.store(start + i * batch[5], pixels[i], inside)
 
 
 @triton.jit

@@ -1,6 +1,7 @@
 """What the wavelet ops mean, in plain PyTorch. Half-precision inputs are summed in float32."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -53,7 +54,8 @@ def wavelet_conv2d(
     bias: Tensor | None,
     stride: int,
 ) -> Tensor:
-    with torch.autocast(x.device.type, enabled=False):
+    device = x.device.type
+    with nullcontext() if device == "meta" else torch.autocast(device, enabled=False):
         wide = _widened(x)
         y = _cascade(wide, weights, scales)
         if base_weight is not None and base_scale is not None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from uwkernels.backends import kernels
 from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.wavelet.filters import Filters
-from uwkernels.ops.wavelet.layout import dense, empty_like, halved, is_channels_last
+from uwkernels.ops.wavelet.layout import ceil_div, dense, empty_like, halved, is_channels_last
 
 
 @operator
@@ -75,7 +75,7 @@ def wavelet_conv2d(
 
 @fake(wavelet_conv2d)
 def _empty_result(x: Tensor, weights: Any, scales: Any, bias: Any, _: int, stride: int) -> Tensor:
-    return empty_like(x, x.shape[1], *((size + stride - 1) // stride for size in x.shape[2:]))
+    return empty_like(x, x.shape[1], *(ceil_div(size, stride) for size in x.shape[2:]))
 
 
 @operator
