@@ -41,7 +41,9 @@ def _frozen(x: Tensor) -> Tensor:
 
 CASES = {
     "if_neuron": Case(ops.if_neuron),
-    "lif_neuron": Case(lambda x: ops.lif_neuron(x, reset=None, surrogate="atan")),
+    "lif_neuron": Case(
+        lambda x: ops.lif_neuron(x, decay_input=False, reset=None, surrogate="atan")
+    ),
     "sebn": Case(lambda x: _seeded(nn.SeBN(128, 4), x)(x)),
     "sebn with a neuron": Case(lambda x: nn.NormFire(nn.SeBN(128, 4), nn.IF()).to(x.device)(x, x)),
     "pack and unpack_spikes": Case(lambda x: ops.unpack_spikes(ops.pack_spikes(x > 0)), True),

@@ -16,6 +16,47 @@ struct alignas(sizeof(T) * kCount) Bundle {
   T item[kCount];
 };
 
+// GPU registers have 32 bits, and arithmetic on anything narrower takes twice the instructions.
+template <typename Bits>
+using Wide = decltype(Bits() + 0u);
+
+// Adjacent spikes that are loaded and stored together, and held in whole registers.
+template <typename Bits, int kCount>
+struct Spikes {
+  static constexpr int kWidth = 8 * sizeof(Bits), kPerUnit = sizeof(Wide<Bits>) / sizeof(Bits);
+  using Units = Bundle<Wide<Bits>, (kCount + kPerUnit - 1) / kPerUnit>;
+  Units units = {};
+
+  __device__ void load(const Bits* from) {
+    if (kCount == 1)
+      units.item[0] = *from;
+    else
+      units = *reinterpret_cast<const Units*>(from);
+  }
+
+  __device__ void store(Bits* to) const {
+    if (kCount == 1)
+      *to = units.item[0];
+    else
+      *reinterpret_cast<Units*>(to) = units;
+  }
+
+  // Spike i into its bit of `word`, or out of it.
+  template <bool kPack>
+  __device__ void convert(int i, Encoding<Wide<Bits>> encoding, Word& word, int bit,
+                          Wide<Bits>& fault) {
+    Wide<Bits>& unit = units.item[i / kPerUnit];
+    const int shift = i % kPerUnit * kWidth;
+    if (kPack) {
+      const Wide<Bits> value = unit >> shift & ~Wide<Bits>() >> (8 * sizeof(unit) - kWidth);
+      word |= encoding.to_bit(value) << bit;
+      fault |= encoding.fault(value);
+    } else {
+      unit |= encoding.from_bit(word, bit) << shift;
+    }
+  }
+};
+
 // Spikes of shape [steps, images, positions, channels], and their contiguous words.
 template <typename Bits>
 struct Grid {
@@ -23,21 +64,10 @@ struct Grid {
   Bits* spikes;
   i64 steps, images, positions, channels;
   i64 step_stride, image_stride, position_stride, channel_stride;
-  Encoding<Bits> encoding;
+  Encoding<Wide<Bits>> encoding;
 
   __device__ i64 word_count() const { return (channels + 31) / 32; }
 };
-
-// One spike into its bit of `word`, or out of it.
-template <bool kPack, typename Bits>
-__device__ void convert(Encoding<Bits> encoding, Bits& value, Word& word, int bit, Bits& fault) {
-  if (kPack) {
-    word |= encoding.to_bit(value) << bit;
-    fault |= encoding.fault(value);
-  } else {
-    value = encoding.from_bit(word, bit);
-  }
-}
 
 constexpr int kRowsPerThread = 4;
 
@@ -52,28 +82,28 @@ __device__ void convert_rows(Grid<Bits> g) {
       auto* bits = reinterpret_cast<unsigned char*>(g.words) + t * g.positions * bytes + byte;
       Bits* spikes = g.spikes + t * g.step_stride + 8 * byte;
       const bool real = 8 * byte < g.channels;
-      Bundle<Bits, 8> values[kRowsPerThread] = {};
+      Spikes<Bits, 8> values[kRowsPerThread];
       Word packed[kRowsPerThread] = {};
 #pragma unroll
       for (int row = 0; row < kRowsPerThread; ++row) {
         const i64 p = first + row * blockDim.y;
         if (p >= g.positions || !real) continue;
         if (kPack)
-          values[row] = *reinterpret_cast<Bundle<Bits, 8>*>(spikes + p * g.position_stride);
+          values[row].load(spikes + p * g.position_stride);
         else
           packed[row] = bits[p * bytes];
       }
-      Bits not_0_or_1 = 0;
+      Wide<Bits> not_0_or_1 = 0;
 #pragma unroll
       for (int row = 0; row < kRowsPerThread; ++row) {
         const i64 p = first + row * blockDim.y;
         for (int bit = 0; bit < 8; ++bit)
-          convert<kPack>(g.encoding, values[row].item[bit], packed[row], bit, not_0_or_1);
+          values[row].template convert<kPack>(bit, g.encoding, packed[row], bit, not_0_or_1);
         if (p >= g.positions) continue;
         if (kPack)
           bits[p * bytes] = packed[row];
         else if (real)
-          *reinterpret_cast<Bundle<Bits, 8>*>(spikes + p * g.position_stride) = values[row];
+          values[row].store(spikes + p * g.position_stride);
       }
       assert(!not_0_or_1 && "uwkernels: expected spikes of 0 or 1");
     }
@@ -84,7 +114,6 @@ __device__ void convert_rows(Grid<Bits> g) {
 // of 1 serves any strides; a longer one needs positions to be contiguous and aligned.
 template <bool kPack, typename Bits, int kSpan>
 __device__ void convert_planes(Grid<Bits> g) {
-  using Values = Bundle<Bits, kSpan>;
   const i64 sites = g.images * g.positions, count = g.word_count();
   const i64 site = (i64(blockIdx.x) * blockDim.x + threadIdx.x) * kSpan;
   if (site >= sites) return;
@@ -96,15 +125,21 @@ __device__ void convert_planes(Grid<Bits> g) {
       Bits* spikes = g.spikes + t * g.step_stride + offset + 32 * index * g.channel_stride;
       const int bits = min(32ll, g.channels - 32 * index);
       Word packed[kSpan] = {};
-      Bits not_0_or_1 = 0;
+      Wide<Bits> not_0_or_1 = 0;
       for (int i = 0; i < kSpan && !kPack; ++i) packed[i] = words[i * count];
-#pragma unroll
-      for (int bit = 0; bit < 32; ++bit, spikes += g.channel_stride) {
-        Values values = {};
-        if (kPack && bit < bits) values = *reinterpret_cast<Values*>(spikes);
-        for (int i = 0; i < kSpan; ++i)
-          convert<kPack>(g.encoding, values.item[i], packed[i], bit, not_0_or_1);
-        if (!kPack && bit < bits) *reinterpret_cast<Values*>(spikes) = values;
+#pragma unroll 1
+      for (int first = 0; first < bits; first += 8, spikes += 8 * g.channel_stride) {
+        Spikes<Bits, kSpan> values[8];
+        for (int bit = 0; bit < 8; ++bit)
+          if (kPack && first + bit < bits) values[bit].load(spikes + bit * g.channel_stride);
+        for (int i = 0; i < kSpan; ++i) {
+          Word byte = kPack ? 0 : packed[i] >> first;
+          for (int bit = 0; bit < 8; ++bit)
+            values[bit].template convert<kPack>(i, g.encoding, byte, bit, not_0_or_1);
+          if (kPack) packed[i] |= byte << first;
+        }
+        for (int bit = 0; bit < 8; ++bit)
+          if (!kPack && first + bit < bits) values[bit].store(spikes + bit * g.channel_stride);
       }
       for (int i = 0; i < kSpan && kPack; ++i) words[i * count] = packed[i];
       assert(!not_0_or_1 && "uwkernels: expected spikes of 0 or 1");
@@ -167,7 +202,7 @@ __device__ void denoise(const Word* words, Word* out, i64 images, int height, in
   extern "C" __global__ void name(Word* words, Bits* spikes, i64 steps, i64 images, i64 positions, \
                                   i64 channels, i64 s0, i64 s1, i64 s2, i64 s3, i64 one,           \
                                   i64 magnitude) {                                                 \
-    const Encoding<Bits> encoding = {static_cast<Bits>(one), static_cast<Bits>(magnitude)};        \
+    const Encoding<Wide<Bits>> encoding = {Wide<Bits>(one), Wide<Bits>(magnitude)};                \
     __VA_ARGS__({words, spikes, steps, images, positions, channels, s0, s1, s2, s3, encoding});    \
   }
 

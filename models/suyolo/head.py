@@ -14,11 +14,11 @@ BOX_CHANNELS = 4 * 16  # a distribution over 16 bins for each side
 class PotentialReadout(nn.Module):
     """The paper's form: the potential of a neuron that never fires, after SeBN with n = T."""
 
-    def __init__(self, inputs: int, outputs: int, steps: int, bias: float) -> None:
+    def __init__(self, inputs: int, outputs: int, steps: int, bias: Tensor) -> None:
         super().__init__()
         self.conv = conv(inputs, outputs, 1)
         self.norm = SeBN(outputs, steps, n=steps)
-        nn.init.constant_(self.norm.bias, bias / steps)
+        self.norm.bias = nn.Parameter(bias.repeat(steps, 1) / steps)
 
     def forward(self, spikes: Spikes) -> Tensor:
         return self.norm(self.conv(spikes)).sum(0)
@@ -27,10 +27,10 @@ class PotentialReadout(nn.Module):
 class MeanReadout(nn.Module):
     """The form that the authors released: the mean current."""
 
-    def __init__(self, inputs: int, outputs: int, steps: int, bias: float) -> None:
+    def __init__(self, inputs: int, outputs: int, steps: int, bias: Tensor) -> None:
         super().__init__()
         self.conv = SpikeConv2d(inputs, outputs, 1)
-        self.conv.bias = nn.Parameter(torch.full((outputs,), bias))
+        self.conv.bias = nn.Parameter(bias)
 
     def forward(self, spikes: Spikes) -> Tensor:
         return self.conv(spikes).mean(0)
@@ -44,15 +44,17 @@ class Head(nn.Module):
         super().__init__()
         hidden = min(channels, BOX_CHANNELS)
         prior = math.log(5 / classes / (640 / stride) ** 2)  # five objects in 640 x 640 pixels
+        # A flat start would predict boxes 15 cells wide, which overlap few objects enough to learn.
+        small_boxes = -0.5 * torch.arange(16).repeat(4)
         self.boxes = nn.Sequential(
             Unit(channels, hidden, steps),
             Unit(hidden, hidden, steps, groups=4),
-            READOUTS[readout](hidden, BOX_CHANNELS, steps, 1.0),
+            READOUTS[readout](hidden, BOX_CHANNELS, steps, small_boxes),
         )
         self.classes = nn.Sequential(
             Unit(channels, channels, steps),
             Unit(channels, channels, steps),
-            READOUTS[readout](channels, classes, steps, prior),
+            READOUTS[readout](channels, classes, steps, torch.full((classes,), prior)),
         )
 
     def forward(self, spikes: Spikes) -> Tensor:

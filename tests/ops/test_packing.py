@@ -42,14 +42,18 @@ def test_bit_order_and_negative_zero(device):
 def test_other_values_are_an_error(isa, form, layout, value):
     spikes = laid_out(random_spikes(2, 2, 37, 3, 3, dtype=form), layout)
     spikes[1, 1, 36, 2, 2] = value
-    with uwkernels.backend(isa), pytest.raises(ValueError, match="pack_spikes: expected .* 0 or 1"):
+    with (
+        uwkernels.backend(isa),
+        pytest.raises(ValueError, match=r"pack_spikes: expected .* 0 or 1"),
+    ):
         ops.pack_spikes(spikes)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("shape", [(2, 2, 64), (2, 2, 5, 3)])
 def test_other_values_trip_an_assertion_on_cuda(shape):
-    code = f"import torch, uwkernels; uwkernels.ops.pack_spikes(torch.full({shape}, 0.5).cuda()).words.cpu()"
+    spikes = f"torch.full({shape}, 0.5).cuda()"
+    code = f"import torch, uwkernels; uwkernels.ops.pack_spikes({spikes}).words.cpu()"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.returncode != 0
     assert "expected spikes of 0 or 1" in run.stderr + run.stdout
@@ -74,7 +78,7 @@ def test_float_split_and_concat_keep_channels_last():
 
 
 def test_bad_arguments():
-    with pytest.raises(TypeError, match="pack_spikes: expected .*, got torch.int64"):
+    with pytest.raises(TypeError, match=r"pack_spikes: expected .*, got torch.int64"):
         ops.pack_spikes(torch.ones(1, 1, 3, dtype=torch.int64))
     with pytest.raises(ValueError, match=r"pack_spikes: expected .*, got \[3\]"):
         ops.pack_spikes(torch.ones(3))

@@ -8,7 +8,8 @@ import torch
 def launch(kernel: Any, grid: tuple[int, ...], first: Any, *args: Any, **options: Any) -> None:
     """Run `kernel(first, *args)` on the current stream of `first`'s device, unless it has no work.
 
-    `first` is a tensor, or a tuple that starts with one. Only a grid's first dimension may exceed 65535.
+    `first` is a tensor, or a tuple that starts with one.
+    Only a grid's first dimension may exceed 65535.
     """
     if all(grid):
         tensor = first[0] if isinstance(first, tuple) else first
