@@ -81,14 +81,26 @@ class Trainer:
         self.average = WeightAverage(network.model)
         self.recent: deque[Tensor] = deque(maxlen=SETTLING_BATCHES)
         self.steps = 0
+        self.forward: Any = network.model
+        if self.device.type == "cuda":
+            # Launching a step's kernels one by one takes several times as long as running them.
+            # The wrapper takes the recording, so that the network can still be copied.
+            blank = torch.zeros(config.batch, config.size, config.size, 3, dtype=torch.uint8)
+            with self._autocast():
+                sample = (to_input(blank, self.device),)
+                self.forward = torch.cuda.make_graphed_callables(nn.Sequential(network.model), sample)
+
+    def _autocast(self) -> torch.autocast:
+        on_gpu = self.device.type == "cuda"
+        return torch.autocast(self.device.type, torch.bfloat16, on_gpu, cache_enabled=False)
 
     def step(self, images: Tensor, targets: Targets, learning_rate: float) -> list[float]:
         """Learns from one batch, and returns the loss's terms."""
         self.steps += 1
         images, targets = images.to(self.device, non_blocking=True), targets.to(self.device)
         self.recent.append(images)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda"):
-            maps = self.network.model(to_input(images, self.device))
+        with self._autocast():
+            maps = self.forward(to_input(images, self.device))
         terms = self.network.loss(maps, targets)
         self.optimizer.zero_grad()
         terms.sum().backward()
