@@ -35,9 +35,9 @@ struct Tiling {
   i64 batch, channels, groups, strips;
   i64 rows, columns, tile_rows, tile_columns, tile_images, down, across, shares;
 
-  explicit Tiling(View<float> x) : batch(x.size[0]), channels(x.size[1]) {
+  Tiling(View<float> x, bool channels_last) : batch(x.size[0]), channels(x.size[1]) {
     groups = ceil_div(channels, kLanes);
-    strips = std::max<i64>(kLanes / channels, 1);
+    strips = channels_last && channels > kFewChannels ? 1 : std::max<i64>(kLanes / channels, 1);
     rows = ceil_div(ceil_div(x.size[2], 2), strips);
     columns = ceil_div(ceil_div(x.size[3], 2), kRun) * kRun;
     tile_columns = ceil_div(columns / kRun, ceil_div(columns, kTileColumns)) * kRun;
@@ -77,7 +77,7 @@ struct Filter {
 
   // Fills values[0, area] with the weights and the bias, and returns the scale.
   Vec read(const Lanes& lanes, i64 area, Vec* values) const {
-    gather(at(lanes, 0, area), 1, area, values);
+    gather<1>(at(lanes, 0, area), area, values);
     values[area] = gather_one(at(lanes, 2, 1));
     return gather_one(at(lanes, 1, 1));
   }
@@ -217,7 +217,7 @@ void finish(const Level& level, const Tiling& tiling, i64 group, const Taps<K>* 
       grad_scale += sum * values[slot];
     }
     const Filter out(grad_bands, grad_base, index);
-    scatter(grads, 1, kArea, out.at(lanes, 0, kArea));
+    scatter<1>(grads, kArea, out.at(lanes, 0, kArea));
     scatter_one(grad_scale, out.at(lanes, 1, 1));
     scatter_one(grads[kArea], out.at(lanes, 2, 1));
   }
@@ -225,7 +225,7 @@ void finish(const Level& level, const Tiling& tiling, i64 group, const Taps<K>* 
 
 template <int K>
 void run_level(const Level& level, const Branch& grad_bands, const Branch& grad_base) {
-  const Tiling tiling(level.source);
+  const Tiling tiling(level.source, level.channels_last);
   const i64 tasks = tiling.groups * tiling.shares;
   const std::unique_ptr<Taps<K>[]> sums(level.input ? new Taps<K>[tasks] : nullptr);
   parallel_tasks(tasks, [&] {

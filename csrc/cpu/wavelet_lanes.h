@@ -23,44 +23,44 @@ UWK_INLINE void scatter_one(Vec value, const Sources& to) {
     if (to[lane]) *to[lane] = value[lane];
 }
 
-// Fills to[0, count), and may write up to kLanes - 1 vectors more.
-inline void gather(const Sources& from, i64 step, i64 count, Vec* to) {
-  if (step > 1) {
-    std::fill_n(to, count, Vec{});
-    for (int lane = 0; lane < kLanes; ++lane)
-      if (from[lane])
-        for (i64 i = 0; i < count; ++i) to[i][lane] = from[lane][i * step];
-    return;
-  }
-  for (i64 at = 0; at < count; at += kLanes) {
+// Fills to[0, count) from values Step apart, and may write up to kLanes - 1 vectors more.
+template <int Step>
+void gather(const Sources& from, i64 count, Vec* to) {
+  constexpr int kPixels = ceil_div(kLanes, Step);
+  for (i64 at = 0; at < count; at += kPixels) {
+    const i64 left = (count - at - 1) * Step + 1;
     Vec tile[kLanes];
 #pragma GCC unroll 16
     for (int lane = 0; lane < kLanes; ++lane)
-      tile[lane] = from[lane] ? load(from[lane] + at, count - at) : Vec{};
+      tile[lane] = from[lane] ? load(from[lane] + at * Step, left) : Vec{};
     transpose(tile);
 #pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) to[at + i] = tile[i];
+    for (int i = 0; i < kPixels; ++i) to[at + i] = tile[i * Step];
   }
 }
 
-// Writes from[0, count), and may read up to kLanes - 1 vectors more.
-inline void scatter(const Vec* from, i64 step, i64 count, const Sources& to) {
-  if (step > 1) {
-    for (int lane = 0; lane < kLanes; ++lane)
-      if (to[lane])
-        for (i64 i = 0; i < count; ++i) to[lane][i * step] = from[i][lane];
-    return;
-  }
-  for (i64 at = 0; at < count; at += kLanes) {
+// Writes from[0, count), and may read up to kLanes - 1 vectors more. Each Step lanes must be
+// neighbours in memory: the first of them stores the values of all.
+template <int Step>
+void scatter(const Vec* from, i64 count, const Sources& to) {
+  constexpr int kPixels = kLanes / Step;
+  for (i64 at = 0; at < count; at += kPixels) {
     Vec tile[kLanes];
 #pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) tile[i] = from[at + i];
+    for (int i = 0; i < kLanes; ++i)
+      tile[i] = load(reinterpret_cast<const float*>(from + at + i / Step) + i % Step);
     transpose(tile);
+    const i64 length = std::min<i64>(kPixels, count - at) * Step;
 #pragma GCC unroll 16
-    for (int lane = 0; lane < kLanes; ++lane)
-      if (to[lane]) store(to[lane] + at, tile[lane], count - at);
+    for (int lane = 0; lane < kLanes; lane += Step)
+      if (to[lane]) store(to[lane] + at * Step, tile[lane], length);
   }
 }
+
+// The most channels of a channels-last image that are transposed to fill the lanes.
+constexpr int kFewChannels = 4;
+inline constexpr std::array kGather{&gather<1>, &gather<2>, &gather<3>, &gather<kFewChannels>};
+inline constexpr std::array kScatter{&scatter<1>, &scatter<2>, &scatter<3>, &scatter<kFewChannels>};
 
 // The lanes hold `channels` channels from `first`. If they are few, the lanes hold them several
 // times, for `strips` strips of the image that are `strip_rows` rows of 2x2 blocks apart.
@@ -101,7 +101,7 @@ class Planes {
       const i64 step = step_, channels = lanes_.channels;
       for (i64 i = begin; i < end; ++i, from += step) to[i] = load(from, channels);
     } else {
-      gather(sources(row, column + begin), step_, end - begin, to + begin);
+      kGather[step_ - 1](sources(row, column + begin), end - begin, to + begin);
     }
     for (i64 i = 0; i < begin; ++i) to[i] = Vec{};
     for (i64 i = end; i < count; ++i) to[i] = Vec{};
@@ -111,7 +111,7 @@ class Planes {
   void write(i64 row, i64 column, i64 count, const Vec* from) const {
     count = std::min(count, width_ - column);
     if (row >= height_) return;
-    if (!is_packed()) return scatter(from, step_, count, sources(row, column));
+    if (!is_packed()) return kScatter[step_ - 1](from, count, sources(row, column));
     float* to = at(row, column);
     const i64 step = step_, channels = lanes_.channels;
     for (i64 i = 0; i < count; ++i, to += step) store(to, from[i], channels);
