@@ -1,8 +1,11 @@
 """What the op tests share: inputs, and the comparison with the reference."""
 
+import pytest
 import torch
 
 import uwkernels
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 # The error of one rounding to each dtype, with room for a few float32 roundings before it.
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}

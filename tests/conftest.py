@@ -32,8 +32,16 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def _poisoned():
+    """Fills each new tensor with NaN, so that a kernel cannot leave a gap or read one unseen."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 @pytest.fixture(params=[*cpu_isas(), "cuda" if HAS_GPU else "triton"])
-def device(request):
+def device(request, _poisoned):
     """Runs a test on each back end, and gives the device for its tensors."""
     if request.param == "cuda":
         yield torch.device("cuda", 0)

@@ -6,11 +6,9 @@ import pytest
 import torch
 
 import uwkernels
-from battery import eighths, laid_out, random_spikes
+from battery import eighths, laid_out, needs_gpu, random_spikes
 from uwkernels import nn, ops, selfcheck
 from uwkernels.ops import cuda
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def report(**environment):

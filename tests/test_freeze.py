@@ -7,11 +7,9 @@ import torch
 from torch import nn as tnn
 
 import uwkernels
-from battery import assert_near, exact_images, random_spikes, settle
+from battery import assert_near, exact_images, needs_gpu, random_spikes, settle
 from suyolo import SUYOLO
 from uwkernels import freeze, nn, ops
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def assert_equal(actual, expected):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import uwkernels
-from battery import LAYOUTS, laid_out, random_spikes
+from battery import LAYOUTS, laid_out, needs_gpu, random_spikes
 from uwkernels import ops
 
 DTYPES = [torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -49,7 +49,7 @@ def test_other_values_are_an_error(isa, form, layout, value):
         ops.pack_spikes(spikes)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 @pytest.mark.parametrize("shape", [(2, 2, 64), (2, 2, 5, 3)])
 def test_other_values_trip_an_assertion_on_cuda(shape):
     spikes = f"torch.full({shape}, 0.5).cuda()"

@@ -52,6 +52,17 @@ def test_fused_with_neuron(device, dtype, steps, shape, layout, training, form):
     assert_matches_reference(run, x, shortcut, *tables(rows, shape[1], device)[2:], dtype=dtype)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+@pytest.mark.parametrize(("channels", "repeat"), [(16, 4), (16, 1), (136, 1)])
+def test_sizes_that_fill_a_device(real_device, channels, repeat, layout):
+    module = nn.NormFire(nn.SeBN(channels, 4 // repeat), nn.IF(surrogate="atan"), repeat)
+    # A few distinct values, none of which brings a potential near the threshold.
+    x = torch.randint(-2, 3, (4 // repeat, 640 // channels, channels, 80, 80)).float()
+    x = laid_out(x.to(real_device), layout)
+    assert_matches_reference(module.to(real_device), x)
+    assert_matches_reference(module.norm, x)
+
+
 @pytest.mark.parametrize("repeat", [1, 3])
 def test_fused_equals_its_parts(repeat):
     steps = 3 // repeat

@@ -10,6 +10,7 @@ from battery import (
     assert_near,
     eighths,
     laid_out,
+    needs_gpu,
     random_spikes,
     with_gradients,
 )
@@ -89,6 +90,28 @@ def test_many_blocks_of_pixels(device, inputs, outputs):
     first = assert_matches_reference(lambda *a: ops.spike_conv2d(*a, padding=1), spikes, weight)
     again = with_gradients(lambda *a: ops.spike_conv2d(*a, padding=1), spikes, weight)
     assert torch.equal(first[2], again[2])  # the weight gradient is repeatable
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "size", "stride"),
+    [
+        (16, 16, 3, 2),
+        (32, 3, 1, 1),
+        (64, 64, 3, 1),
+        (64, 128, 3, 2),
+        (192, 64, 1, 1),
+        (256, 256, 3, 1),
+    ],
+)
+@pytest.mark.parametrize("form", [torch.float32, torch.bfloat16], ids=str)
+@needs_gpu
+def test_sizes_that_fill_a_cuda_device(form, inputs, outputs, size, stride):
+    spikes = random_spikes(4, 8, inputs, 96, 80, device="cuda", dtype=form)
+    weight = torch.randn(outputs, inputs, size, size).to("cuda", form)
+    operands = laid_out(spikes, "channels_last"), weight
+    assert_matches_reference(
+        lambda *a: ops.spike_conv2d(*a, None, stride, 1), *operands, dtype=form
+    )
 
 
 def test_float_bool_and_packed_spikes_agree(device):

@@ -43,7 +43,7 @@ def test_training_under_autocast_lowers_the_loss(real_device):
     optimizer, losses = torch.optim.Adam(model.parameters(), 0.02), []
     for _ in range(8):
         with torch.autocast(real_device.type, torch.bfloat16):
-            loss = sum(maps.float().square().mean() for maps in model(x))
+            loss = sum(maps.float().var((2, 3)).mean() for maps in model(x))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

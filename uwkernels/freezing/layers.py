@@ -104,15 +104,18 @@ class SeparableMaxPool(nn.Module):
 
     def _pool(self, x: Tensor, larger: Callable[..., Tensor], least: float) -> Tensor:
         """`x` is `[..., H, W, C]`."""
-        x = F.pad(x, (0, 0) + (self.padding,) * 4, value=least)
-        for dim in (-3, -2):
+        x = F.pad(x, (0, 0) + (self.padding,) * 4, value=least).contiguous()
+        # Shifts of the flat tensor stay contiguous, and so fast. What wraps around is dropped.
+        flat = x.flatten()
+        for pitch in x.stride()[-3:-1]:
             covered = 1
             while covered < self.size:  # each round doubles the window
                 shift = min(covered, self.size - covered)
-                length = x.shape[dim] - shift
-                x = larger(x.narrow(dim, 0, length), x.narrow(dim, shift, length))
+                flat = larger(flat[: -shift * pitch], flat[shift * pitch :])
                 covered += shift
-        return x[..., :: self.stride, :: self.stride, :].contiguous()
+        height, width = (side - self.size + 1 for side in x.shape[-3:-1])
+        windows = flat.as_strided((*x.shape[:-3], height, width, x.shape[-1]), x.stride())
+        return windows[..., :: self.stride, :: self.stride, :].contiguous()
 
     def forward(self, x: Form) -> Form:
         if isinstance(x, PackedSpikes):

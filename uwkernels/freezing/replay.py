@@ -30,6 +30,9 @@ class _Recording:
     def __init__(self, run: Callable[[Tensor], Any], x: Tensor, pool: Any) -> None:
         self.x, self.graph = x.clone(), torch.cuda.CUDAGraph()
         stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            run(self.x)  # libraries set themselves up for each thread and stream, and cannot later
         with torch.cuda.graph(self.graph, pool, stream, capture_error_mode="thread_local"):
             self.outputs = run(self.x)
 

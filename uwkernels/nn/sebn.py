@@ -85,7 +85,9 @@ class NormFire(_NormThenFire):
             return sebn_and_fire(x, *self.norm._arguments(), *options)
         spikes = super().forward(x, shortcut)  # a hook must see its module run
         if self.packed and not uses_reference(x):
-            return PackedSpikes(pack_spikes(spikes).words, spikes.shape[2], spikes)
+            return PackedSpikes(
+                pack_spikes(spikes).words, spikes.shape[2], spikes - spikes.detach()
+            )
         return spikes
 
     def simplified(self) -> nn.Module:

@@ -6,7 +6,7 @@ from uwkernels.ops import cuda
 
 _COLUMNS = 26  # of a warp's 32: the other six are the halo of three passes
 _ROWS = 18
-_WARPS = 4
+_WARPS = 2
 
 
 def denoise(words: Tensor, channels: int, out: Tensor) -> None:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uwkernels.ops.layout import is_channels_last
+from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.packing.packed import PackedSpikes, new_edge
 from uwkernels.ops.packing.registration import pack_spikes, unpack_spikes
 
@@ -42,15 +43,27 @@ def _split(x: Tensor, sizes: Sequence[int], channels_last: bool) -> list[Tensor]
     return [part.movedim(dim, 2) for part in x.movedim(2, dim).split(list(sizes), dim)]
 
 
-class _JoinEdges(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *edges: Tensor) -> Tensor:
-        ctx.sizes, shape = [edge.shape[2] for edge in edges], edges[0].shape
-        return new_edge(edges[0], (*shape[:2], sum(ctx.sizes), *shape[3:]))
+def _joined_edge(edges: Sequence[Tensor]) -> Tensor:
+    steps, images, _, *positions = edges[0].shape
+    return new_edge(edges[0], (steps, images, sum(edge.shape[2] for edge in edges), *positions))
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
-        return grad.split(ctx.sizes, 2)
+
+@operator
+def join_edges(edges: Sequence[Tensor]) -> Tensor:
+    """`torch.cat` along channels for autograd alone."""
+    return _joined_edge(edges)
+
+
+fake(join_edges)(_joined_edge)
+
+
+def _save(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.sizes = [edge.shape[2] for edge in inputs[0]]
+
+
+@gradient(join_edges, _save)
+def _(ctx: Any, grad: Tensor) -> list[Tensor]:
+    return list(grad.split(ctx.sizes, 2))
 
 
 def _concat_packed(parts: Sequence[PackedSpikes]) -> PackedSpikes:
@@ -63,7 +76,7 @@ def _concat_packed(parts: Sequence[PackedSpikes]) -> PackedSpikes:
     if not known:
         return PackedSpikes(words, sum(sizes))
     edges = [new_edge(known[0], part.shape) if part.edge is None else part.edge for part in parts]
-    return PackedSpikes(words, sum(sizes), _JoinEdges.apply(*edges))
+    return PackedSpikes(words, sum(sizes), join_edges(edges))
 
 
 def concat_channels(parts: Sequence[Form]) -> Form:

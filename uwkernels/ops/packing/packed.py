@@ -12,7 +12,7 @@ def word_count(channels: int) -> int:
 
 
 def new_edge(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """A float tensor of any shape that takes no memory. Only its gradient means anything."""
+    """Zeros of any shape that take no memory. Only their gradient means anything."""
     return torch.empty_strided(
         shape, [0] * len(shape), dtype=like.dtype, device=like.device
     ).zero_()

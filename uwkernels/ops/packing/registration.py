@@ -8,7 +8,7 @@ from torch import Tensor
 
 from uwkernels.backends import uses_reference
 from uwkernels.ops.layout import as_grid, is_channels_last, new_steps
-from uwkernels.ops.library import fake, operator
+from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.packing import cpu, gpu, reference
 from uwkernels.ops.packing.encoding import ENCODINGS
 from uwkernels.ops.packing.packed import PackedSpikes, word_count
@@ -48,12 +48,25 @@ def _(spikes: Tensor, op: str) -> Tensor:
     return new_words(spikes, spikes.shape)
 
 
-def _new_spikes(words: Tensor, channels: int, dtype: torch.dtype, channels_last: bool) -> Tensor:
+def _new_spikes(
+    words: Tensor,
+    channels: int,
+    dtype: torch.dtype,
+    channels_last: bool,
+    edge: Tensor | None = None,
+) -> Tensor:
     return new_steps(words, PackedSpikes(words, channels).shape, channels_last, dtype)
 
 
 @operator
-def unpack(words: Tensor, channels: int, dtype: torch.dtype, channels_last: bool) -> Tensor:
+def unpack(
+    words: Tensor,
+    channels: int,
+    dtype: torch.dtype,
+    channels_last: bool,
+    edge: Tensor | None = None,
+) -> Tensor:
+    """`edge` receives the gradient."""
     spikes = _new_spikes(words, channels, dtype, channels_last)
     grid = as_grid(spikes, channels_last)
     _kernels(words).unpack(words_grid(words.contiguous(), grid), channels_last, grid)
@@ -61,6 +74,11 @@ def unpack(words: Tensor, channels: int, dtype: torch.dtype, channels_last: bool
 
 
 fake(unpack)(_new_spikes)
+
+
+@gradient(unpack, lambda ctx, inputs, output: None)
+def _(ctx: Any, grad: Tensor) -> Any:
+    return None, None, None, None, grad
 
 
 def check_spikes(op: str, spikes: Tensor | PackedSpikes, maps: bool = False) -> None:
@@ -95,26 +113,13 @@ def pack_spikes(s: Tensor) -> PackedSpikes:
     return as_packed("pack_spikes", s)
 
 
-class _SendGradient(torch.autograd.Function):
-    """The spikes, whose gradient goes to the edge."""
-
-    @staticmethod
-    def forward(ctx: Any, spikes: Tensor, edge: Tensor) -> Tensor:
-        return spikes.detach()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        return None, grad
-
-
 def unpack_spikes(p: PackedSpikes, dtype: torch.dtype = torch.float32) -> Tensor:
     """The spikes as a channels-last tensor of 0 and 1."""
     if not isinstance(p, PackedSpikes):
         raise TypeError(f"unpack_spikes: expected PackedSpikes, got {type(p).__name__}")
     if dtype not in ENCODINGS:
         raise TypeError(f"unpack_spikes: expected a floating-point or bool dtype, got {dtype}")
-    if uses_reference(p.words):
-        spikes = reference.unpack(p.words, p.channels, dtype)
-    else:
-        spikes = unpack(p.words, p.channels, dtype, True)
-    return spikes if p.edge is None else _SendGradient.apply(spikes, p.edge)
+    if not uses_reference(p.words):
+        return unpack(p.words, p.channels, dtype, True, p.edge)
+    spikes = reference.unpack(p.words, p.channels, dtype)
+    return spikes if p.edge is None else (spikes + p.edge).to(dtype)  # an edge holds zeros

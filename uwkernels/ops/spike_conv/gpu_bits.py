@@ -14,8 +14,7 @@ _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 @triton.jit
 def _two_elements(words, bit, DTYPE: tl.constexpr):
     """Bits `bit` and `bit + 16` of each word, along a new last dimension."""
-    left = (14 - bit).to(tl.uint32)
-    pairs = (words << (left & 31) | words >> (-left & 31)) & 0x40004000  # a rotation
+    pairs = tl.where(bit < 15, words << ((14 - bit) & 15), words >> 1) & 0x40004000
     return tl.join(pairs.to(tl.uint16), (pairs >> 16).to(tl.uint16)).to(DTYPE, bitcast=True)
 
 
