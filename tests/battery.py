@@ -51,11 +51,11 @@ def with_gradients(function, *inputs):
     return [y.detach() for y in (*outputs, *grads)]
 
 
-def assert_matches_reference(function, *inputs, dtype=torch.float32):
-    """Outputs and gradients equal those of the float32 reference. Returns them."""
+def assert_matches_reference(function, *inputs, dtype=torch.float32, oracle=torch.float32):
+    """Outputs and gradients equal those of the reference in the `oracle` dtype. Returns them."""
     actual = with_gradients(function, *inputs)
     with uwkernels.backend("reference"):
-        expected = with_gradients(function, *(x if x is None else x.float() for x in inputs))
+        expected = with_gradients(function, *(x if x is None else x.to(oracle) for x in inputs))
     for a, e in zip(actual, expected, strict=True):
         assert_near(a, e, dtype)
     return actual

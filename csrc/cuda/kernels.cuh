@@ -153,7 +153,7 @@ template <int kWords>
 __device__ void denoise(const Word* words, Word* out, i64 images, int height, int width, int count,
                         i64 channels, int rows) {
   using Words = Bundle<Word, kWords>;
-  constexpr int kHalo = 3, kColumns = 32 - 2 * kHalo, kAhead = 6;
+  constexpr int kHalo = 3, kColumns = 32 - 2 * kHalo, kAhead = 4;
   const int lane = threadIdx.x, warp = blockIdx.x * blockDim.y + threadIdx.y;
   const int bundles = count / kWords, bundle = warp % bundles;
   const int x = warp / bundles * kColumns + lane - kHalo;
@@ -227,6 +227,5 @@ UWK_CONVERTERS(8, unsigned long long)
 
 UWK_DENOISE(1)
 UWK_DENOISE(2)
-UWK_DENOISE(4)
 
 }  // namespace uwk

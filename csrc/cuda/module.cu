@@ -17,8 +17,8 @@ namespace uwk {
       UWK_ENTRY(unpack_planes_##bytes), UWK_ENTRY(pack_any_##bytes), UWK_ENTRY(unpack_any_##bytes)
 
 const std::unordered_map<std::string, const void*> kKernels = {
-    UWK_ENTRIES(1),       UWK_ENTRIES(2),       UWK_ENTRIES(4),      UWK_ENTRIES(8),
-    UWK_ENTRY(denoise_1), UWK_ENTRY(denoise_2), UWK_ENTRY(denoise_4)};
+    UWK_ENTRIES(1), UWK_ENTRIES(2),       UWK_ENTRIES(4),
+    UWK_ENTRIES(8), UWK_ENTRY(denoise_1), UWK_ENTRY(denoise_2)};
 
 void launch(const std::string& name, std::array<unsigned, 3> grid, std::array<unsigned, 2> block,
             std::uintptr_t stream, std::vector<i64> arguments) {

@@ -109,9 +109,25 @@ def test_sizes_that_fill_a_cuda_device(form, inputs, outputs, size, stride):
     spikes = random_spikes(4, 8, inputs, 96, 80, device="cuda", dtype=form)
     weight = torch.randn(outputs, inputs, size, size).to("cuda", form)
     operands = laid_out(spikes, "channels_last"), weight
+    # In float64, since cuDNN's float32 gradient is less exact than ours at these sizes.
     assert_matches_reference(
-        lambda *a: ops.spike_conv2d(*a, None, stride, 1), *operands, dtype=form
+        lambda *a: ops.spike_conv2d(*a, None, stride, 1),
+        *operands,
+        dtype=form,
+        oracle=torch.float64,
     )
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 64), (64, 128), (256, 256)])
+@needs_gpu
+@torch.no_grad()
+def test_firing_that_fills_a_cuda_device(inputs, outputs):
+    conv, neuron = nn.SpikeConv2d(inputs, outputs, 3, 2, 1, bias=False).cuda(), nn.IF()
+    conv.weight.copy_(eighths(*conv.weight.shape) - 0.25)
+    spikes = random_spikes(4, 8, inputs, 96, 80, rate=0.05, device="cuda")
+    with uwkernels.backend("reference"):
+        expected = ops.pack_spikes(neuron(conv(spikes)))
+    assert torch.equal(FusedConv(conv, None, neuron, torch.bfloat16)(spikes).words, expected.words)
 
 
 def test_float_bool_and_packed_spikes_agree(device):

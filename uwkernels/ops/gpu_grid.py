@@ -11,6 +11,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from uwkernels.ops.sizes import ceil_div, next_power_of_2
+
 
 class Tiling(NamedTuple):
     programs: int
@@ -28,13 +30,13 @@ def tiling(
     """
     _, images, positions, channels = x.shape
     if channels_last:
-        block_c = max(band, min(triton.next_power_of_2(channels), 128))
+        block_c = max(band, min(next_power_of_2(channels), 128))
     else:
-        block_c = max(band, tile // min(triton.next_power_of_2(max(positions, 1)), tile))
+        block_c = max(band, tile // min(next_power_of_2(max(positions, 1)), tile))
     block_p = tile // block_c
-    bands, tiles = triton.cdiv(channels, block_c), triton.cdiv(positions, block_p)
-    walk = max(1, min(tiles, triton.cdiv(images * bands * tiles, programs))) if programs else 1
-    stretches = images * triton.cdiv(tiles, walk)
+    bands, tiles = ceil_div(channels, block_c), ceil_div(positions, block_p)
+    walk = max(1, min(tiles, ceil_div(images * bands * tiles, programs))) if programs else 1
+    stretches = images * ceil_div(tiles, walk)
     blocks = {"BLOCK_P": block_p, "BLOCK_C": block_c}
     return Tiling(stretches * bands, stretches, (positions, channels, walk), blocks)
 

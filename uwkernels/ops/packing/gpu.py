@@ -4,6 +4,7 @@ from torch import Tensor
 
 from uwkernels.ops import cuda
 from uwkernels.ops.packing.encoding import ENCODINGS
+from uwkernels.ops.sizes import ceil_div
 
 _THREADS = 256
 _ROWS = 4  # positions for each thread of a `rows` kernel; kRowsPerThread in kernels.cuh
@@ -22,14 +23,14 @@ def _run(verb: str, spikes: Tensor, channels_last: bool, words: Tensor) -> None:
     if channels_last and _aligned(spikes, 3, 8):
         across = min(4 * count, 32)
         kind, block = "rows", (across, _THREADS // across)
-        grid = (-(-positions // (block[1] * _ROWS)), -(-4 * count // across), steps)
+        grid = (ceil_div(positions, block[1] * _ROWS), ceil_div(4 * count, across), steps)
     else:
         kind, span = (
             ("planes", _SPAN) if not channels_last and _aligned(spikes, 2, _SPAN) else ("any", 1)
         )
         together = min(count & -count, 8)  # a block writes whole sectors of words
         block = (_THREADS // together, together)
-        grid = (-(-images * positions // (block[0] * span)), count // together, steps)
+        grid = (ceil_div(images * positions, block[0] * span), count // together, steps)
     cuda.launch(
         f"{verb}_{kind}_{spikes.itemsize}", grid, block, words,
         spikes, *spikes.shape, *spikes.stride(), *ENCODINGS[spikes.dtype],

@@ -13,9 +13,7 @@ def word_count(channels: int) -> int:
 
 def new_edge(like: Tensor, shape: Sequence[int]) -> Tensor:
     """Zeros of any shape that take no memory. Only their gradient means anything."""
-    return torch.empty_strided(
-        shape, [0] * len(shape), dtype=like.dtype, device=like.device
-    ).zero_()
+    return like.new_zeros(1).as_strided(shape, [0] * len(shape))
 
 
 @dataclass(frozen=True, eq=False)

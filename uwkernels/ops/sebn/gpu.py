@@ -19,6 +19,7 @@ from uwkernels.ops.gpu_grid import (
     write_sums,
 )
 from uwkernels.ops.launch import launch, processors
+from uwkernels.ops.sizes import ceil_div
 
 SUMMING_TILE = 4096
 AFFINE_TILE = 1024
@@ -119,7 +120,7 @@ def _affine(
 def gradient_sums(x: Tensor, grad: Tensor | None, channels_last: bool) -> Tensor:
     """Without a `grad`, the sums for the moments."""
     steps = x.shape[0]
-    tiles = tiling(x, channels_last, SUMMING_TILE, triton.cdiv(4 * processors(x), steps))
+    tiles = tiling(x, channels_last, SUMMING_TILE, ceil_div(4 * processors(x), steps))
     sums = new_sums(x, tiles)
     launch(
         _sums, (tiles.programs, steps), strided(x), strided(grad), strided(sums), tiles.sizes,
@@ -130,7 +131,7 @@ def gradient_sums(x: Tensor, grad: Tensor | None, channels_last: bool) -> Tensor
 
 def _finish(kernel: Any, sums: Tensor, *arguments: Any) -> None:
     _, steps, parts, channels = sums.shape
-    grid = (triton.cdiv(channels, TABLE_BAND), steps)
+    grid = (ceil_div(channels, TABLE_BAND), steps)
     launch(kernel, grid, strided(sums), parts, channels, *arguments, BAND=TABLE_BAND)
 
 

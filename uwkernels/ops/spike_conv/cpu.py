@@ -7,16 +7,17 @@ from uwkernels.backends import native
 from uwkernels.ops.cpu_floats import widened, widened_output
 from uwkernels.ops.layout import as_grid, is_channels_last
 from uwkernels.ops.neuron.rule import Rule
-from uwkernels.ops.spike_conv.geometry import Geometry, round_up
+from uwkernels.ops.sizes import ceil_div, round_up
+from uwkernels.ops.spike_conv.geometry import Geometry
 
 GROUP_MULTIPLES = (8, 16)  # patches are gathered in bytes, and spikes leave in 16 bits
 
 
 def _tiles(shape: Geometry) -> tuple[int, int, int]:
     """A group's tiles of output channels, the 64-bit words in a patch, and a tile's width."""
-    count = -(-shape.group_out // native().widest_tile())
-    words = -(-shape.taps * round_up(shape.group_in, 8) // 64)
-    return count, words, round_up(-(-shape.group_out // count), 16)
+    count = ceil_div(shape.group_out, native().widest_tile())
+    words = ceil_div(shape.taps * round_up(shape.group_in, 8), 64)
+    return count, words, round_up(ceil_div(shape.group_out, count), 16)
 
 
 def prefers_dense(words: Tensor, shape: Geometry) -> bool:
@@ -65,7 +66,7 @@ def weight_gradient(grad: Tensor, words: Tensor, shape: Geometry, sets: int) -> 
     """From `grad` of shape `[T, N, H, W, C]`, the gradient of `[sets, out, in, kh, kw]`."""
     count, patch_words, width = _tiles(shape)
     tasks, threads = sets * shape.groups * count, torch.get_num_threads()
-    shares = 1 if tasks % threads == 0 else -(-2 * threads // tasks)
+    shares = 1 if tasks % threads == 0 else ceil_div(2 * threads, tasks)
     size = (shares, sets, shape.groups * count, patch_words * 64, width)
     partial = grad.new_zeros(size, dtype=torch.float32)
     native().weight_gradient(widened(grad), words, shape, partial)

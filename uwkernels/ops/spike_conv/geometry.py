@@ -77,7 +77,3 @@ def merge_groups(weight: Tensor, shape: Geometry, merged: Geometry) -> Tensor:
     blocks = own_blocks(wide, shape, merged)
     blocks.copy_(weight.reshape(blocks.shape))
     return wide
-
-
-def round_up(n: int, multiple: int) -> int:
-    return -(-n // multiple) * multiple

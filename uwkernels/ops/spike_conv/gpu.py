@@ -2,7 +2,6 @@
 
 import torch
 import torch.nn.functional as F
-import triton
 from torch import Tensor
 
 from uwkernels.ops.launch import launch, processors
@@ -10,8 +9,9 @@ from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.neuron.gpu_step import rule_arguments
 from uwkernels.ops.neuron.rule import Rule
 from uwkernels.ops.packing.packed import word_count
+from uwkernels.ops.sizes import ceil_div, next_power_of_2, round_up
 from uwkernels.ops.spike_conv import gpu_backward, gpu_forward
-from uwkernels.ops.spike_conv.geometry import Geometry, round_up
+from uwkernels.ops.spike_conv.geometry import Geometry
 
 GROUP_MULTIPLES = (32, 32)  # a group reads and writes whole words
 _ROWS = 128  # of pixels in a tile
@@ -20,7 +20,7 @@ _PATCH_WORDS = 4  # in a tile of the weight gradient
 
 def _band(shape: Geometry) -> int:
     """The most output channels in a tile."""
-    return min(max(triton.next_power_of_2(shape.group_out), 32), 128)
+    return min(max(next_power_of_2(shape.group_out), 32), 128)
 
 
 def prefers_dense(words: Tensor, shape: Geometry) -> bool:
@@ -75,8 +75,8 @@ def convolve(
     band, count = _band(shape), word_count(shape.group_in)
     together = 1 if rule is None or per_step else min(steps & -steps, 4)
     rounds = 1 if rule is None else steps // together
-    tiles = triton.cdiv(pixels, _ROWS // together)
-    bands = shape.groups * triton.cdiv(shape.group_out, band)
+    tiles = ceil_div(pixels, _ROWS // together)
+    bands = shape.groups * ceil_div(shape.group_out, band)
     last = rule is not None or is_channels_last(out)
     launch(
         gpu_forward.convolve, (tiles * bands, steps // (together * rounds)),
@@ -92,12 +92,12 @@ def convolve(
 def weight_gradient(grad: Tensor, words: Tensor, shape: Geometry, sets: int) -> Tensor:
     band, rows = _band(shape), _ROWS // 4 if grad.dtype == torch.float32 else _ROWS
     padded = round_up(shape.group_in, 32)
-    slices = triton.cdiv(shape.taps * padded // 32, _PATCH_WORDS)
-    tiles = shape.groups * triton.cdiv(shape.group_out, band) * slices
+    slices = ceil_div(shape.taps * padded // 32, _PATCH_WORDS)
+    tiles = shape.groups * ceil_div(shape.group_out, band) * slices
     pixels = grad.shape[:4].numel() // sets
     programs = processors(grad) * (4 if band < 128 else 2)  # as many as are resident at once
-    share = round_up(triton.cdiv(pixels, max(1, programs // (tiles * sets))), rows)
-    shares = triton.cdiv(pixels, share)
+    share = round_up(ceil_div(pixels, max(1, programs // (tiles * sets))), rows)
+    shares = ceil_div(pixels, share)
     size = (shares, sets, shape.kernel_h, shape.kernel_w, padded, shape.out_channels)
     partial = grad.new_empty(size, dtype=torch.float32)
     launch(

@@ -10,14 +10,6 @@ import triton.language as tl
 from uwkernels.ops.spike_conv.gpu_bits import channels_by_pixels, dot, window
 
 
-@triton.jit
-def _load_words(words, pixel, end, dy, dx, sizes, SHAPE: tl.constexpr):
-    y, x, corner = window(pixel[None, :], sizes, SHAPE)
-    within = (y + dy >= 0) & (y + dy < sizes[0]) & (x + dx >= 0) & (x + dx < sizes[1])
-    source = words + corner * ((SHAPE.in_channels + 31) // 32)
-    return tl.load(source, within & (pixel[None, :] < end), other=0)
-
-
 @triton.jit(do_not_specialize=["pixels"])
 def weight_gradient(
     grad, words, partial, sizes, pixels, share,
@@ -43,21 +35,22 @@ def weight_gradient(
     end = tl.minimum(begin + share, (tl.program_id(2) + 1) * pixels)
     sums = tl.zeros((32 * BLOCK_WORDS, BLOCK_N), tl.float32)
     for first in range(begin, end, BLOCK_M):
-        pair = first + 2 * tl.arange(0, BLOCK_M // 2)
-        even = _load_words(words, pair, end, dy, dx, sizes, SHAPE)
-        odd = _load_words(words, pair + 1, end, dy, dx, sizes, SHAPE)
-        pixel = (first + tl.arange(0, BLOCK_M))[:, None]
+        pixel = first + tl.arange(0, BLOCK_M)
+        y, x, corner = window(pixel[None, :], sizes, SHAPE)
+        within = (y + dy >= 0) & (y + dy < sizes[0]) & (x + dx >= 0) & (x + dx < sizes[1])
+        bits = tl.load(words + corner * WORDS, within & (pixel[None, :] < end), other=0)
+        pixel = pixel[:, None]
         rows = grad + pixel.to(tl.int64) * SHAPE.out_channels
         g = tl.load(rows + channel, (pixel < end) & real, other=0.0)
         if g.dtype == tl.float32:
             # Three bfloat16 pieces hold all 24 bits of a float32.
-            spikes = channels_by_pixels(even, odd, tl.bfloat16)
+            spikes = channels_by_pixels(bits, tl.bfloat16)
             for _ in tl.static_range(3):
                 piece = (g.to(tl.int32, bitcast=True) & -65536).to(tl.float32, bitcast=True)
                 sums = dot(spikes, piece.to(tl.bfloat16), sums)
                 g -= piece
         else:
-            sums = dot(channels_by_pixels(even, odd, g.dtype), g, sums)
+            sums = dot(channels_by_pixels(bits, g.dtype), g, sums)
 
     part = (tl.program_id(1) * tl.num_programs(2) + tl.program_id(2)).to(tl.int64)
     bit = (32 * first_word + tl.arange(0, 32 * BLOCK_WORDS))[:, None]

@@ -34,11 +34,14 @@ def bit_order(COUNT: tl.constexpr):
 
 
 @triton.jit
-def channels_by_pixels(even, odd, DTYPE: tl.constexpr):
-    """From the words `[n, pixels / 2]` of even and odd pixels to `[32 n, pixels]`."""
+def channels_by_pixels(words, DTYPE: tl.constexpr):
+    """From words `[n, pixels]` to `[32 n, pixels]`. A register holds two pixels of a channel."""
     upper = tl.arange(0, 2)[None, :, None, None]
-    even = even.to(tl.uint32, bitcast=True)[:, None, None, :]
-    odd = odd.to(tl.uint32, bitcast=True)[:, None, None, :]
+    even, odd = (
+        words.to(tl.uint32, bitcast=True)
+        .reshape(words.shape[0], 1, 1, words.shape[1] // 2, 2)
+        .split()
+    )
     if _INTERPRETED:  # which has no assembly
         both = tl.where(upper == 1, even >> 16 | odd >> 16 << 16, even & 0xFFFF | odd << 16)
     else:
@@ -47,14 +50,31 @@ def channels_by_pixels(even, odd, DTYPE: tl.constexpr):
             "prmt.b32 $0, $1, $2, $3;", "=r,r,r,r", operands, tl.uint32, is_pure=True, pack=1
         )
     elements = _two_elements(both, tl.arange(0, 16)[None, None, :, None], DTYPE)
-    return elements.reshape(32 * even.shape[0], 2 * even.shape[3])
+    return elements.reshape(32 * words.shape[0], words.shape[1])
+
+
+@triton.constexpr_function
+def _is_hopper():
+    return tl.target_info.current_target().arch == 90
 
 
 @triton.jit
 def dot(a, b, sums):
     if _INTERPRETED:  # the interpreter has no bfloat16 arithmetic
         a, b = a.to(tl.float32), b.to(tl.float32)
-    return tl.dot(a, b, sums)
+    sums = tl.dot(a, b, sums)
+    if not _INTERPRETED and _is_hopper():
+        # Triton 3.6 lets the next round of a loop unpack into registers that this product is
+        # still reading, which corrupts results once the GPU is full.
+        tl.inline_asm_elementwise(
+            "wgmma.wait_group.sync.aligned 0; // $0", "=r", [], tl.int32, is_pure=False, pack=1
+        )
+    return sums
+
+
+@triton.jit
+def _divide(a, b):
+    return (a.to(tl.uint32) // tl.cast(b, tl.uint32)).to(tl.int32)  # cheaper without signs
 
 
 @triton.jit
@@ -64,7 +84,8 @@ def window(pixel, sizes, SHAPE: tl.constexpr):
     Returns its row, its column, and its index among the input's pixels.
     """
     height, width, out_h, out_w = sizes
-    line = pixel // out_w
-    y = line % out_h * SHAPE.stride_h - SHAPE.pad_h
-    x = pixel % out_w * SHAPE.stride_w - SHAPE.pad_w
-    return y, x, ((line // out_h).to(tl.int64) * height + y) * width + x
+    line = _divide(pixel, out_w)
+    image = _divide(line, out_h)
+    y = (line - image * out_h) * SHAPE.stride_h - SHAPE.pad_h
+    x = (pixel - line * out_w) * SHAPE.stride_w - SHAPE.pad_w
+    return y, x, (image.to(tl.int64) * height + y) * width + x
