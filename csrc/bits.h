@@ -24,9 +24,9 @@ struct Encoding {
   Bits one, magnitude;
 
   UWK_ANYWHERE Word to_bit(Bits value) const { return value == one; }
-  UWK_ANYWHERE Bits from_bit(Word word, int bit) const { return word >> bit & 1 ? one : 0; }
+  UWK_ANYWHERE Bits from_bit(Word word, int bit) const { return -Bits(word >> bit & 1) & one; }
   // Not 0 unless the value is 1 or a zero of either sign.
-  UWK_ANYWHERE Bits fault(Bits value) const { return value == one ? 0 : value & magnitude; }
+  UWK_ANYWHERE Bits fault(Bits value) const { return -Bits(value != one) & value & magnitude; }
 };
 
 // Three neighbouring words of one row.

@@ -28,6 +28,11 @@ struct Run {
   UWK_INLINE Vec read(const float* start, int i) const {
     return load(start + i * kLanes, lanes(i));
   }
+  // A kernel follows several tensors at every step, which is more than hardware prefetchers do.
+  UWK_INLINE Vec stream(const float* start, int i) const {
+    __builtin_prefetch(start + i * kLanes + 256);
+    return read(start, i);
+  }
   UWK_INLINE void write(float* start, int i, Vec value) const {
     store(start + i * kLanes, value, lanes(i));
   }

@@ -23,9 +23,9 @@ struct Drive {
     const float *values = run.in(x, t), *added = run.in(shortcut, t);
     const float *scales = run.row(scale, t), *shifts = run.row(shift, t);
     for (int i = 0; i < run.vectors(); ++i) {
-      Vec current = run.read(values, i);
+      Vec current = run.stream(values, i);
       if (scales) current = current * run.entries(scales, i) + run.entries(shifts, i);
-      if (added) current += run.read(added, i);
+      if (added) current += run.stream(added, i);
       const Vec charged = cell.charge(potentials[i], current);
       potentials[i] = cell.discharge(charged);
       see(i, charged);
@@ -94,7 +94,7 @@ void fire_backward(In x, In v, In scale, In shift, In shortcut, RuleValues rule,
         for (int i = 0; i < vectors; ++i) {
           Vec carried = last ? Vec{} : grad_v[i];
           if (from_v) carried += run.read(from_v, i);
-          Vec grad = cell.backward(charges[t * vectors + i], run.read(from_spikes, i), carried);
+          Vec grad = cell.backward(charges[t * vectors + i], run.stream(from_spikes, i), carried);
           grad_v[i] = carried;
           if (rows < steps) grad = gathered[i] = last ? grad : grad + gathered[i];
           if (!out) continue;

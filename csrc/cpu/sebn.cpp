@@ -16,7 +16,7 @@ void moments(In x, bool channels_last, View<float> mean, View<float> var) {
       for (i64 t = 0; t < steps; ++t) {
         const float *values = run.in(x, t), *pivot = run.row(pivots, t);
         for (int i = 0; i < run.vectors(); ++i) {
-          const Vec offset = run.read(values, i) - run.entries(pivot, i);
+          const Vec offset = run.stream(values, i) - run.entries(pivot, i);
           const Vec real = lane_index() < int(run.lanes(i)) ? offset : Vec{};
           sums.add(run, t, i, real, real * real);
         }
@@ -38,7 +38,7 @@ void gradient_sums(In x, In grad, bool channels_last, View<float> out) {
       for (i64 t = 0; t < x.size[0]; ++t) {
         const float *values = run.in(x, t), *grads = run.in(grad, t);
         for (int i = 0; i < run.vectors(); ++i)
-          sums.add(run, t, i, run.read(grads, i), run.read(grads, i) * run.read(values, i));
+          sums.add(run, t, i, run.stream(grads, i), run.read(grads, i) * run.stream(values, i));
       }
     };
   });
@@ -55,8 +55,8 @@ void affine(In x, In scale, In shift, In other, In other_scale, bool channels_la
       const float *others = run.in(other, t), *other_scales = run.row(other_scale, t);
       float* to = run.in(out, t);
       for (int i = 0; i < run.vectors(); ++i) {
-        Vec y = run.read(values, i) * run.entries(scales, i) + run.entries(shifts, i);
-        if (others) y = fma(run.read(others, i), run.entries(other_scales, i), y);
+        Vec y = run.stream(values, i) * run.entries(scales, i) + run.entries(shifts, i);
+        if (others) y = fma(run.stream(others, i), run.entries(other_scales, i), y);
         run.write(to, i, y);
       }
     }

@@ -26,11 +26,12 @@ struct Selection {
 
 // Narrow rows leave registers free, and a loop's end is hard to predict. So several entries go
 // through the loop together until all are done.
-template <int kVectors, int kTogether = (kVectors <= 2   ? 4
-                                         : kVectors <= 4 ? 2
-                                                         : 1)>
+template <int kVectors, bool kWhole,
+          int kTogether = (kVectors <= 2   ? 4
+                           : kVectors <= 4 ? 2
+                                           : 1)>
 void add_columns(const Selection s, i64 column) {
-  const i64 width = s.width;
+  const i64 width = kWhole ? kVectors * kLanes : s.width;
   for (i64 entry = 0; entry < s.entries; entry += kTogether) {
     float* const out = s.sums + entry * width + column;
     Vec sums[kTogether][kVectors];
@@ -39,17 +40,20 @@ void add_columns(const Selection s, i64 column) {
       sums[i / kVectors][i % kVectors] =
           s.from_zero ? Vec{} : load(out + i / kVectors * width + i % kVectors * kLanes);
 
-    for (i64 word = 0; word < s.words; ++word) {
+    const i64 words = kVectors * kLanes > 64 ? 1 : s.words;  // as words_in_cache says
+    for (i64 word = 0; word < words; ++word) {
       const float* const rows = s.rows + word * kRowsPerWord * width + column;
       std::uint64_t bits[kTogether], left = 0;
 #pragma GCC unroll 4
       for (int e = 0; e < kTogether; ++e)
         left |= bits[e] = s.bits[word * s.bits_stride + entry + e];
+#pragma GCC unroll 1
       while (left) {
         left = 0;
 #pragma GCC unroll 4
         for (int e = 0; e < kTogether; ++e) {
           const float* row = rows + lowest_bit(bits[e]) * width;
+          asm("" : "+r"(row));  // one address, not an indexed one for each vector
           left |= bits[e] &= bits[e] - 1;
 #pragma GCC unroll 8
           for (int v = 0; v < kVectors; ++v) sums[e][v] += load(row + v * kLanes);
@@ -65,10 +69,11 @@ void add_columns(const Selection s, i64 column) {
 
 inline void add_selected_rows(const Selection& s) {
   static constexpr void (*kByVectors[])(Selection, i64) = {
-      add_columns<1>, add_columns<2>, add_columns<3>, add_columns<4>,
-      add_columns<5>, add_columns<6>, add_columns<7>, add_columns<8>};
-  for (i64 column = 0; column < s.width; column += kMostVectors * kLanes)
-    kByVectors[std::min<i64>((s.width - column) / kLanes, kMostVectors) - 1](s, column);
+      add_columns<1, true>, add_columns<2, true>, add_columns<3, true>, add_columns<4, true>,
+      add_columns<5, true>, add_columns<6, true>, add_columns<7, true>, add_columns<8, true>};
+  if (s.width <= kMostVectors * kLanes) return kByVectors[s.width / kLanes - 1](s, 0);
+  // Weights that were arranged on a CPU with wider vectors.
+  for (i64 column = 0; column < s.width; column += 16) add_columns<16 / kLanes, false>(s, column);
 }
 
 // Zeroed floats, aligned for vectors.

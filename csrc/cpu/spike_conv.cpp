@@ -7,6 +7,8 @@ namespace uwk::conv {
 
 using In = View<const float>;
 
+constexpr i64 kWidestTile = kMostVectors * 16;  // on any instruction set
+
 i64 widest_tile() { return kMostVectors * kLanes; }
 UWK_KERNEL(widest_tile);
 
@@ -76,16 +78,19 @@ struct Convolution {
   UWK_INLINE void currents(const Block block, i64 t, Take take) const {
     const i64 stride = shape.out_channels;
     const float* added = shortcut ? shortcut.at(t) + block.first_pixel * stride : nullptr;
+    Vec factors[kWidestTile / kLanes], offsets[kWidestTile / kLanes];
     for (i64 c = 0; c < block.channels; c += kLanes) {
       const i64 channel = block.first_channel + c, lanes = block.channels - c;
-      const Vec factor = scale ? load(scale.at(t) + channel, lanes) : splat(1);
-      const Vec offset = shift ? load(shift.at(t) + channel, lanes) : Vec{};
-      for (i64 p = 0; p < block.pixels; ++p) {
-        Vec current = load(block.at(t, p) + c) * factor + offset;
-        if (added) current += load(added + p * stride + channel, lanes);
+      factors[c / kLanes] = scale ? load(scale.at(t) + channel, lanes) : splat(1);
+      offsets[c / kLanes] = shift ? load(shift.at(t) + channel, lanes) : Vec{};
+    }
+    for (i64 p = 0; p < block.pixels; ++p)
+      for (i64 i = 0, c = 0; c < block.channels; ++i, c += kLanes) {
+        Vec current = load(block.at(t, p) + c) * factors[i] + offsets[i];
+        if (added)
+          current += load(added + p * stride + block.first_channel + c, block.channels - c);
         take(p, c, current);
       }
-    }
   }
 
   // Sums each block, and calls finish(block) on it.
@@ -94,6 +99,8 @@ struct Convolution {
     const i64 sets = arranged.size[0], tiles = arranged.size[1], per_group = tiles / shape.groups;
     const i64 patch_words = arranged.size[2], width = arranged.size[4],
               chunk = words_in_cache(width);
+    // The same channels at tap after tap: their bits repeat, and the CPU learns where loops end.
+    const i64 period = shape.tap_bytes() % (8 * chunk) ? chunk : shape.tap_bytes() / 8;
     // Enough entries to pay for bringing the weights into L1, in an even number of equal blocks.
     const i64 most = std::max<i64>(kEntries * sets / steps(), 16);
     const i64 even = ceil_div(pixels(), 2 * ceil_div(pixels(), 2 * most));
@@ -115,17 +122,19 @@ struct Convolution {
         if (block.channels <= 0) return;
         patches.gather(group, first, count, steps(), spacing);
         const i64 used = ceil_div(count, kEntryMultiple) * kEntryMultiple;
-        for (i64 word = 0; word < patch_words; word += chunk)
-          for (i64 t = 0; t < steps(); ++t)
-            add_selected_rows(
-                {patches.at(word) + t * spacing, entries, std::min(chunk, patch_words - word), used,
-                 arranged.at(sets > 1 ? t : 0, tile, word), block.at(t, 0), width, word == 0});
+        for (i64 first_word = 0; first_word < period; first_word += chunk)
+          for (i64 word = first_word; word < patch_words; word += period)
+            for (i64 t = 0; t < steps(); ++t)
+              add_selected_rows({patches.at(word) + t * spacing, entries,
+                                 std::min(chunk, patch_words - word), used,
+                                 arranged.at(sets > 1 ? t : 0, tile, word), block.at(t, 0), width,
+                                 word == 0});
         finish(block);
       };
     });
   }
 
-  static constexpr i64 kEntries = 256;
+  static constexpr i64 kEntries = 1024;
 };
 
 // `out` is a grid: [T, images, positions, C].
@@ -135,6 +144,13 @@ void convolve(View<const Word> words, In arranged, GeometryValues geometry, In s
   prefer_huge_pages(out);
   conv.run([&](const Block block) {
     for (i64 t = 0; t < conv.steps(); ++t) {
+      if (channels_last) {
+        float* to = out.at(t, 0, block.first_pixel, block.first_channel);
+        conv.currents(block, t, [=, stride = out.size[3]](i64 p, i64 c, Vec current) {
+          store(to + p * stride + c, current, block.channels - c);
+        });
+        continue;
+      }
       conv.currents(block, t,
                     [&](i64 p, i64 c, Vec current) { store(block.at(t, p) + c, current); });
       const i64 area = out.size[2];
@@ -142,13 +158,8 @@ void convolve(View<const Word> words, In arranged, GeometryValues geometry, In s
         const i64 pixel = block.first_pixel + p;
         count = std::min(block.pixels - p, area - pixel % area);
         float* to = out.at(t, pixel / area, pixel % area, block.first_channel);
-        if (channels_last)
-          for (i64 i = 0; i < count; ++i)
-            for (i64 c = 0; c < block.channels; c += kLanes)
-              store(to + i * out.size[3] + c, load(block.at(t, p + i) + c), block.channels - c);
-        else
-          scatter_columns(block.at(t, p), block.width, count, block.channels,
-                          [&](i64 c) { return to + c * area; });
+        scatter_columns(block.at(t, p), block.width, count, block.channels,
+                        [&](i64 c) { return to + c * area; });
       }
     }
   });
@@ -167,7 +178,7 @@ void convolve_and_fire(View<const Word> words, In arranged, GeometryValues geome
       auto* to = reinterpret_cast<std::uint8_t*>(out.at(t)) + block.first_pixel * pixel_bytes +
                  block.first_channel / 8;
       // The first step's sums are done with by then, so their place keeps the potentials.
-      conv.currents(block, t, [&](i64 p, i64 c, Vec current) {
+      conv.currents(block, t, [=](i64 p, i64 c, Vec current) {
         float* v = block.at(0, p) + c;
         const Vec charged = cell.charge(t ? load(v) : splat(cell.rest), current);
         store(v, cell.discharge(charged));
