@@ -1,6 +1,7 @@
 """Times each contender for a piece of work, and ends the run with a table of ratios."""
 
 import collections
+import importlib
 
 import pytest
 import torch
@@ -16,6 +17,8 @@ _skipped = set()
 def _fresh():
     torch.manual_seed(0)
     torch.compiler.reset()
+    # Tile sizes are chosen afresh, since an earlier choice may come from a busy GPU.
+    importlib.import_module("torch._inductor.config").autotune_local_cache = False
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
@@ -54,6 +57,8 @@ def measure(benchmark, device):
         calls = 1
         for _ in range(2):
             run()
+        if benchmark.disabled:
+            return
         if device.type == "cuda":
             if graph:
                 run, calls = _as_graph(run), GRAPH_CALLS

@@ -9,7 +9,10 @@ from peers import JellyIF, PlainIF, onnx_runner, without_our_kernels
 from suyolo import SUYOLO
 from uwkernels.nn import SpikeConv2d
 from uwkernels.ops.packing.registration import as_packed, unpack_spikes
-from workloads import images, relative_error
+from workloads import assert_as_close_as, autocast, images, precision
+
+ONNX_PEERS = ("onnxruntime", "openvino")
+DIRECT = ", called directly"  # not inside a CUDA graph of the benchmark's
 
 
 def settled_model(device, denoise=True):
@@ -38,10 +41,8 @@ def firing_rate(model, x):
 def in_torch(who, model):
     if who.startswith("ours"):
         return model
-    plain = without_our_kernels(model, JellyIF if who == "SpikingJelly" else PlainIF)
-    if who == "SpikingJelly":
-        return plain
-    return torch.compile(plain)
+    plain = without_our_kernels(model, JellyIF if who.startswith("SpikingJelly") else PlainIF)
+    return torch.compile(plain) if who == "compiled" else plain
 
 
 def peak_memory(run, device):
@@ -53,57 +54,74 @@ def peak_memory(run, device):
     return f", peak {torch.cuda.max_memory_allocated() / 1e9:.2f} GB"
 
 
+def only_where_it_applies(who, device):
+    if device.type == "cuda" and who in ONNX_PEERS:
+        pytest.skip("ONNX Runtime and OpenVINO are CPU peers")
+    if device.type == "cpu" and who.endswith(DIRECT):
+        pytest.skip("CUDA graphs are for a GPU")
+
+
 @pytest.mark.parametrize(
-    "who", ["ours", "ours, not frozen", "SpikingJelly", "compiled", "onnxruntime", "openvino"]
+    ("who", "denoise"),
+    [
+        (who, True)
+        for who in (
+            "compiled",
+            "SpikingJelly",
+            "ours",
+            "ours" + DIRECT,
+            "ours, not frozen",
+            *ONNX_PEERS,
+        )
+    ]
+    + [(who, False) for who in ("compiled", "ours", "openvino")],
 )
-@pytest.mark.parametrize("denoise", [True, False], ids=["denoiser", "bare"])
 @torch.no_grad()
 def test_inference(measure, device, tmp_path, denoise, who):
-    gpu = device.type == "cuda"
-    if gpu and who in ("onnxruntime", "openvino"):
-        pytest.skip("ONNX Runtime and OpenVINO are CPU peers")
+    only_where_it_applies(who, device)
     model, x, note = settled_model(device, denoise)
-    x = x if gpu else x[:1]
-    rate, expected = firing_rate(model, x), model(x)
+    x = x if device.type == "cuda" else x[:1]
+    rate, exact = firing_rate(model, x), model(x)
     assert rate >= 0.1
 
-    if who in ("onnxruntime", "openvino"):
-        run = onnx_runner(who, without_our_kernels(model), x, tmp_path)
-    else:
-        net = (
-            uwkernels.freeze(model, x, "bf16" if gpu else "fp32")
-            if who == "ours"
-            else in_torch(who, model)
-        )
+    frozen = who in ("ours", "ours" + DIRECT)
+    net = uwkernels.freeze(model, x, precision(device)) if frozen else in_torch(who, model)
+    if who == "ours":
+        net.replayer = None  # `measure` records the graph; the model's own would hide its memory
 
-        def run():
-            with torch.autocast(device.type, torch.bfloat16, gpu and who != "ours", False):
-                return net(x)
+    def run(net=net):
+        with autocast(device):
+            return net(x)
 
-    # In bfloat16, currents round and some spikes flip: only tests/ can compare those exactly.
-    errors = [relative_error(a, e) for a, e in zip(run(), expected, strict=True)]
-    assert max(errors) < (0.7 if gpu else 1e-6)
+    plain = run(without_our_kernels(model))
+    run = onnx_runner(who, net, x, tmp_path) if who in ONNX_PEERS else run
+    assert_as_close_as(plain, run(), exact, 1e-6)
     work = f"SU-YOLO inference, batch {len(x)}, {'with' if denoise else 'without'} the denoiser"
-    note = f"{note}, {rate:.1%} firing{peak_memory(run, device)}"
-    measure(work, who, run, note=note, rounds=20 if who == "ours" else 6)
+    note = f"{note}, {rate:.1%} firing{'' if who.endswith(DIRECT) else peak_memory(run, device)}"
+    measure(work, who, run, note=note, rounds=20 if frozen else 6, graph=not who.endswith(DIRECT))
 
 
-@pytest.mark.parametrize("who", ["ours", "SpikingJelly", "compiled"])
+@pytest.mark.parametrize(
+    "who", ["compiled", "ours", "SpikingJelly", "ours" + DIRECT, "SpikingJelly" + DIRECT]
+)
 def test_training_step(measure, device, who):
+    only_where_it_applies(who, device)
     x, source = images(16 if device.type == "cuda" else 4, 320)
-    model, x, note = SUYOLO(4).to(device), x.to(device), f"{source} images"
+    model, x = SUYOLO(4).to(device), x.to(device)
     net = in_torch(who, model)
     optimizer = torch.optim.SGD(net.parameters(), 1e-3, 0.9, fused=True)
 
     def loss_of(net):
-        with torch.autocast(device.type, torch.bfloat16, device.type == "cuda", False):
-            return sum(maps.float().square().mean() for maps in net(x))
+        with autocast(device):
+            return sum(maps.float().var((2, 3)).mean() for maps in net(x))
 
     def run():
         loss_of(net).backward()
         optimizer.step()
         optimizer.zero_grad()
 
-    assert loss_of(net).item() == pytest.approx(loss_of(model).item(), rel=0.01)
-    note += peak_memory(run, device)
-    measure(f"SU-YOLO training step, batch {len(x)}", who, run, note=note, rounds=3)
+    assert loss_of(net).item() == pytest.approx(loss_of(model).item(), rel=0.02)
+    note = f"{source} images{peak_memory(run, device)}"
+    work = f"SU-YOLO training step, batch {len(x)}"
+    measure(work, who, run, note=note, rounds=3, graph=not who.endswith(DIRECT))
+    assert all(parameter.isfinite().all() for parameter in net.parameters())

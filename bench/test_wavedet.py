@@ -1,10 +1,13 @@
 """WaveDet's inference against itself unfrozen, and against Ultralytics' YOLOv8n."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 
 import uwkernels
 from wavedet import WaveDet
+from workloads import assert_as_close_as, autocast, precision
 
 CLASSES, SIZE = 4, 640
 WORK = f"WaveDet inference, {SIZE}x{SIZE}"
@@ -23,25 +26,25 @@ def settled(model, images):
     return model.eval()
 
 
-@pytest.mark.parametrize("who", ["ours", "unfrozen", "plain PyTorch"])
+@pytest.mark.parametrize("who", ["ours", "unfrozen", "plain PyTorch", "compiled"])
 @torch.no_grad()
-def test_wavedet(measure, images, who):
+def test_wavedet(measure, device, images, who):
     model = settled(WaveDet(CLASSES), images)
+    exact = model(images)
+    net = torch.compile(model) if who == "compiled" else model
+    net = uwkernels.freeze(model, images, precision(device)) if who == "ours" else net
 
-    def plain(images):
-        with uwkernels.backend("reference"):
-            return model(images)
+    def run(net=net, plain=who in ("plain PyTorch", "compiled")):
+        with autocast(device), uwkernels.backend("reference") if plain else nullcontext():
+            return net(images)
 
-    run = {"ours": uwkernels.freeze(model, images), "unfrozen": model, "plain PyTorch": plain}[who]
-    tolerance = 1e-4 if images.is_cpu else 2e-2  # a GPU's convolutions round to TF32
-    for found, expected in zip(run(images), plain(images), strict=True):
-        assert (found - expected).norm() <= tolerance * expected.norm()
-    measure(f"{WORK}, batch {len(images)}", who, lambda: run(images))
+    assert_as_close_as(run(model, True), run(), exact, 1e-4)
+    measure(f"{WORK}, batch {len(images)}", who, run)
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "channels-last"])
 @torch.no_grad()
-def test_yolov8n(measure, images, layout, monkeypatch, tmp_path):
+def test_yolov8n(measure, device, images, layout, monkeypatch, tmp_path):
     monkeypatch.setenv("YOLO_OFFLINE", "true")  # also keeps its usage reports off
     monkeypatch.setenv("YOLO_AUTOINSTALL", "false")
     monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
@@ -51,4 +54,5 @@ def test_yolov8n(measure, images, layout, monkeypatch, tmp_path):
     model = settled(model, images).fuse(verbose=False).to(memory_format=memory_format)
     model.model[-1].training = True  # its head then stops at the raw maps, as ours does
     images = images.contiguous(memory_format=memory_format)
-    measure(f"{WORK}, batch {len(images)}", f"YOLOv8n, {layout}", lambda: model(images))
+    with autocast(device):
+        measure(f"{WORK}, batch {len(images)}", f"YOLOv8n, {layout}", lambda: model(images))

@@ -11,6 +11,14 @@ def working_dtype(device):
     return torch.bfloat16 if device.type == "cuda" else torch.float32
 
 
+def autocast(device):
+    return torch.autocast(device.type, torch.bfloat16, device.type == "cuda", cache_enabled=False)
+
+
+def precision(device):
+    return "bf16" if device.type == "cuda" else "fp32"
+
+
 def channels_last(x):
     return x.movedim(2, -1).contiguous().movedim(-1, 2)
 
@@ -21,6 +29,12 @@ def random_spikes(shape, rate, device):
 
 def relative_error(actual, expected):
     return ((actual.float() - expected.float()).norm() / expected.float().norm()).item()
+
+
+def assert_as_close_as(plain, actual, exact, floor):
+    """A whole network amplifies rounding, so the measure is plain PyTorch's own error."""
+    for p, a, e in zip(plain, actual, exact, strict=True):
+        assert relative_error(a, e) <= max(1.5 * relative_error(p, e), floor)
 
 
 def forward_and_backward(function, x, grad, parameters=()):
