@@ -17,13 +17,16 @@ _skipped = set()
 def _fresh():
     torch.manual_seed(0)
     torch.compiler.reset()
+    torch.cuda.empty_cache()
     # Tile sizes are chosen afresh, since an earlier choice may come from a busy GPU.
     importlib.import_module("torch._inductor.config").autotune_local_cache = False
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
-def device(request):
-    torch.backends.cudnn.benchmark = True
+def device(request, benchmark):
+    torch.backends.cudnn.benchmark = (
+        not benchmark.disabled
+    )  # its trials can take half a GPU's memory
     # A graph can only be captured from a side stream, and autograd stays on its first stream.
     with torch.cuda.stream(torch.cuda.Stream() if request.param == "cuda" else None):
         yield torch.device(request.param)

@@ -28,8 +28,9 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _seed():
+def _fresh():
     torch.manual_seed(0)
+    torch.cuda.empty_cache()  # parallel workers share the GPU
 
 
 @pytest.fixture

@@ -9,18 +9,6 @@ namespace uwk {
 
 using RuleValues = std::array<float, 8>;  // in the order of uwkernels/ops/neuron/rule.py
 
-// e^x for x <= 0, to about one unit in the last place. NaN stays NaN.
-UWK_INLINE Vec exp_negative(Vec x) {
-  constexpr float kRound = 12582912.f;  // adding 1.5 * 2^23 leaves an integer in the low bits
-  const Vec shifted = fma(x, splat(1.44269504f), splat(kRound)), n = shifted - kRound;
-  const Vec r = fma(n, splat(2.12194440e-4f), fma(n, splat(-0.693359375f), x));
-  Vec series = splat(1.f / 720);
-  for (float term : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f})
-    series = fma(series, r, splat(term));
-  // Denormal gradients would slow down every kernel that they reach.
-  return x < -60.f ? Vec{} : series * Vec((IntVec(shifted) + 127) << 23);
-}
-
 struct Neuron {
   float threshold, rest, tau, alpha;
   bool soft_reset, decay_input, atan, detach_reset;

@@ -76,14 +76,4 @@ inline void add_selected_rows(const Selection& s) {
   for (i64 column = 0; column < s.width; column += 16) add_columns<16 / kLanes, false>(s, column);
 }
 
-// Zeroed floats, aligned for vectors.
-class Floats {
- public:
-  explicit Floats(i64 count) : vectors_(ceil_div(count, kLanes)) {}
-  float* at(i64 index) { return reinterpret_cast<float*>(vectors_.data()) + index; }
-
- private:
-  std::vector<Vec> vectors_;
-};
-
 }  // namespace uwk::conv

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -80,6 +81,18 @@ UWK_INLINE Vec fma(Vec a, Vec b, Vec c) {
 #endif
 }
 
+// e^x for x <= 0, to about one unit in the last place. NaN stays NaN.
+UWK_INLINE Vec exp_negative(Vec x) {
+  constexpr float kRound = 12582912.f;  // adding 1.5 * 2^23 leaves an integer in the low bits
+  const Vec shifted = fma(x, splat(1.44269504f), splat(kRound)), n = shifted - kRound;
+  const Vec r = fma(n, splat(2.12194440e-4f), fma(n, splat(-0.693359375f), x));
+  Vec series = splat(1.f / 720);
+  for (float term : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f})
+    series = fma(series, r, splat(term));
+  // Denormal gradients would slow down every kernel that they reach.
+  return x < -60.f ? Vec{} : series * Vec((IntVec(shifted) + 127) << 23);
+}
+
 // Bit i says whether lane i of a is at least that of b.
 UWK_INLINE std::uint32_t bits_at_least(Vec a, Vec b) {
 #if defined(__AVX512F__)
@@ -130,5 +143,15 @@ UWK_INLINE void transpose(Vec (&rows)[kLanes]) {
     for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
   }
 }
+
+// Zeroed floats, aligned for vectors.
+class Floats {
+ public:
+  explicit Floats(std::int64_t count) : vectors_((count + kLanes - 1) / kLanes) {}
+  float* at(std::int64_t index) { return reinterpret_cast<float*>(vectors_.data()) + index; }
+
+ private:
+  std::vector<Vec> vectors_;
+};
 
 }  // namespace uwk

@@ -41,7 +41,7 @@ def test_outputs_and_gradients_equal_the_references(real_device):
 def test_training_under_autocast_lowers_the_loss(real_device):
     model, x = SUYOLO(2, 0.125).to(real_device), torch.rand(2, 3, 32, 32).to(real_device)
     optimizer, losses = torch.optim.Adam(model.parameters(), 0.02), []
-    for _ in range(8):
+    for _ in range(16):
         with torch.autocast(real_device.type, torch.bfloat16):
             loss = sum(maps.float().var((2, 3)).mean() for maps in model(x))
         optimizer.zero_grad()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from uwkernels.backends import uses_reference
-from uwkernels.freezing.dense import fold_batch_norms, prepare_dense_weights
+from uwkernels.freezing.dense import fold_batch_norms, prepare_dense_weights, use_winograd
 from uwkernels.freezing.frozen import Frozen
 from uwkernels.freezing.spiking import fuse_spiking_layers
 from uwkernels.freezing.tracing import observe, simplify, trace
@@ -39,6 +39,8 @@ def freeze(model: nn.Module, example: Tensor, precision: str = "fp32") -> nn.Mod
         fold_batch_norms(graph)
         if not uses_reference(example):
             fuse_spiking_layers(graph, dtype)
+            if example.is_cpu:
+                use_winograd(graph)
         graph.delete_all_unused_submodules()
         graph.recompile()
         prepare_dense_weights(graph, dtype)

@@ -59,7 +59,7 @@ def conv_weight_gradient(
     shape, backend = Geometry(*geometry), kernels("spike_conv", words)
     if grad.numel() == 0:
         return weight.new_zeros(weight.shape)
-    if backend.prefers_dense_gradient(words, shape):
+    if backend.prefers_dense_unfused(words, shape, grad.dtype):
         spikes = unpack(words, shape.in_channels, grad.dtype, True)
         template = new_steps(grad, weight.shape, True)
         return weight.new_empty(weight.shape).copy_(_dense(grad, spikes, template, shape, 1))

@@ -29,7 +29,8 @@ def prefers_dense(words: Tensor, shape: Geometry) -> bool:
     return rate * joined > 0.7
 
 
-def prefers_dense_gradient(words: Tensor, shape: Geometry) -> bool:
+def prefers_dense_unfused(words: Tensor, shape: Geometry, dtype: torch.dtype) -> bool:
+    """The same question for training, where there is no epilogue to lose."""
     return prefers_dense(words, shape)
 
 

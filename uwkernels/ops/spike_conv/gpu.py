@@ -30,16 +30,24 @@ def prefers_dense(words: Tensor, shape: Geometry) -> bool:
     return shape.groups // shape.merged(*GROUP_MULTIPLES).groups > 8
 
 
-def prefers_dense_gradient(words: Tensor, shape: Geometry) -> bool:
-    """cuDNN's kernel is the faster, so it wins where each unpacked spike is used often enough."""
+def _allows_tf32() -> bool:
+    return torch.backends.cudnn.conv.fp32_precision == "tf32"
+
+
+def prefers_dense_unfused(words: Tensor, shape: Geometry, dtype: torch.dtype) -> bool:
+    """cuDNN is up to a third faster, which pays for unpacking if each spike is used often enough.
+
+    Not in strict float32, where it has no tensor cores and is the less exact.
+    """
     uses = shape.taps * shape.group_out / (shape.stride_h * shape.stride_w)
-    return uses > 2000 or prefers_dense(words, shape)
+    tensor_cores = dtype != torch.float32 or _allows_tf32()
+    return (uses > 2000 and tensor_cores) or prefers_dense(words, shape)
 
 
 def _bfloat16_pieces(weight: Tensor) -> Tensor:
     """Pieces that sum to the float32 weights: exactly, or to 16 bits where TF32's 11 would do."""
     pieces = []
-    for _ in range(2 if torch.backends.cudnn.conv.fp32_precision == "tf32" else 3):
+    for _ in range(2 if _allows_tf32() else 3):
         pieces.append(weight.bfloat16())
         weight = weight - pieces[-1]
     return torch.cat(pieces, 2)

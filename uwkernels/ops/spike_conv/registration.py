@@ -31,7 +31,7 @@ def spike_conv(
 ) -> Tensor:
     """`edge` receives the spikes' gradient. It is never read, and only the bits are kept."""
     shape = Geometry(*geometry)
-    if kernels("spike_conv", words).prefers_dense(words, shape):
+    if kernels("spike_conv", words).prefers_dense_unfused(words, shape, dtype):
         return forward.dense(words, weight.to(dtype), bias, shape, channels_last)
     out = forward.new_output(words, dtype, shape, False, channels_last)
     arranged = forward.arrange(weight, shape, dtype)

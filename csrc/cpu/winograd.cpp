@@ -1,0 +1,150 @@
+// Winograd's F(4x4, 3x3): a tile of 4x4 outputs from 36 products a channel pair, not 144.
+// A task transforms some tiles, multiplies at each of the 36 points, and transforms back.
+#include "cpu/kernel.h"
+#include "cpu/simd.h"
+
+namespace uwk::winograd {
+
+using In = View<const float>;
+
+constexpr int kPoints = 36;
+constexpr int kRows = 6;  // tiles that are multiplied together
+constexpr int kBand =
+    kLanes == 16 ? 4 : 2;  // vectors of output channels: with kRows, the registers
+
+// Six values that lie `step` apart, in place.
+UWK_INLINE void to_points(Vec* d, int step) {
+  const Vec d0 = d[0], d1 = d[step], d2 = d[2 * step], d3 = d[3 * step], d4 = d[4 * step];
+  const Vec a = fma(splat(-4), d2, d4), b = fma(splat(-4), d1, d3), c = d4 - d2, e = d3 - d1;
+  d[0] = fma(splat(4), d0 - d2, c);
+  d[step] = a + b;
+  d[2 * step] = a - b;
+  d[3 * step] = fma(splat(2), e, c);
+  d[4 * step] = fma(splat(-2), e, c);
+  d[5 * step] = fma(splat(-4), e, d[5 * step] - d3);
+}
+
+// Six points become the four outputs in their first places.
+UWK_INLINE void from_points(Vec* m, int step) {
+  const Vec a = m[step] + m[2 * step], b = m[step] - m[2 * step];
+  const Vec c = m[3 * step] + m[4 * step], d = m[3 * step] - m[4 * step];
+  m[0] += a + c;
+  m[step] = fma(splat(2), d, b);
+  m[2 * step] = fma(splat(4), c, a);
+  m[3 * step] = fma(splat(8), d, b) + m[5 * step];
+}
+
+UWK_INLINE Vec silu(Vec x) {
+  const Vec e = exp_negative(x < 0 ? x : -x);
+  return (x < 0 ? x * e : x) / (1 + e);
+}
+
+struct Tile {
+  i64 image, top, left;
+};
+
+void transform_input(In x, Tile tile, float* to, i64 point_stride) {
+  const float* pixels[kPoints];
+  for (int i = 0; i < kPoints; ++i) {
+    const i64 row = tile.top - 1 + i / 6, column = tile.left - 1 + i % 6;
+    const bool inside = 0 <= row && row < x.size[1] && 0 <= column && column < x.size[2];
+    pixels[i] = inside ? x.at(tile.image, row, column) : nullptr;
+  }
+  for (i64 c = 0, channels = x.size[3]; c < channels; c += kLanes) {
+    Vec d[kPoints];
+#pragma GCC unroll 6
+    for (int row = 0; row < kPoints; row += 6) {
+      for (int i = row; i < row + 6; ++i) d[i] = pixels[i] ? load(pixels[i] + c) : Vec{};
+      to_points(d + row, 1);
+    }
+#pragma GCC unroll 6
+    for (int column = 0; column < 6; ++column) {
+      to_points(d + column, 6);
+      for (int i = column; i < kPoints; i += 6) store(to + i * point_stride + c, d[i]);
+    }
+  }
+}
+
+// kRows tiles at one point. `weights` is [out / 16, in, 16], and the band starts at `first`.
+template <int kVectors>
+void multiply(const float* tiles, const float* weights, i64 channels, i64 first, float* out) {
+  const float* columns[kVectors];
+  for (int v = 0; v < kVectors; ++v)
+    columns[v] = weights + (first + v * kLanes) / 16 * channels * 16 + (first + v * kLanes) % 16;
+  Vec sums[kRows * kVectors] = {};
+  for (i64 c = 0; c < channels; ++c) {
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kVectors; ++i)
+      sums[i] = fma(splat(tiles[i / kVectors * channels + c]), load(columns[i % kVectors] + 16 * c),
+                    sums[i]);
+  }
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i)
+    store(out + (i / kVectors * kBand + i % kVectors) * kLanes, sums[i]);
+}
+
+// One vector of channels, from `channel` on.
+void transform_output(const float* from, i64 point_stride, Vec bias, bool activate, Tile tile,
+                      i64 channel, View<float> out) {
+  Vec m[kPoints];
+#pragma GCC unroll 6
+  for (int column = 0; column < 6; ++column) {
+    for (int i = column; i < kPoints; i += 6) m[i] = load(from + i * point_stride);
+    from_points(m + column, 6);
+  }
+  const i64 rows = std::min<i64>(4, out.size[1] - tile.top), pitch = out.size[3];
+  const i64 columns = std::min<i64>(4, out.size[2] - tile.left);
+  for (i64 row = 0; row < rows; ++row) {
+    from_points(m + 6 * row, 1);
+    float* to = out.at(tile.image, tile.top + row, tile.left) + channel;
+    for (i64 column = 0; column < columns; ++column) {
+      const Vec value = m[6 * row + column] + bias;
+      store(to + column * pitch, activate ? silu(value) : value);
+    }
+  }
+}
+
+// `x` and `out` are [N, H, W, C], with multiples of 16 channels. `out` is contiguous.
+void winograd_conv(In x, In weights, In bias, bool activate, View<float> out) {
+  static constexpr decltype(&multiply<1>) kByVectors[] = {multiply<1>, multiply<2>, multiply<3>,
+                                                          multiply<4>};
+  const i64 inputs = x.size[3], outputs = out.size[3];
+  const i64 down = ceil_div(x.size[1], 4), across = ceil_div(x.size[2], 4);
+  const i64 tiles = x.size[0] * down * across, groups = ceil_div(tiles, kRows);
+  const i64 tasks = std::min(groups, 2 * ceil_div(groups, 8)),
+            most = kRows * ceil_div(groups, tasks);
+  const i64 bands = ceil_div(outputs, kBand * kLanes),
+            band = ceil_div(outputs / kLanes, bands) * kLanes;
+  // The extra line keeps the 36 points out of each other's cache sets.
+  const i64 in_stride = most * inputs + 16, out_stride = most * kBand * kLanes + 16;
+  const auto locate = [=](i64 i) {
+    return Tile{i / across / down, i / across % down * 4, i % across * 4};
+  };
+
+  prefer_huge_pages(out);
+  parallel_tasks(tasks, [&] {
+    return [&, points = Floats(kPoints * in_stride),
+            products = Floats(kPoints * out_stride)](i64 task) mutable {
+      const i64 first = task * groups / tasks * kRows;
+      const i64 count = std::min((task + 1) * groups / tasks * kRows, tiles) - first;
+      for (i64 i = 0; i < count; ++i)
+        transform_input(x, locate(first + i), points.at(i * inputs), in_stride);
+      for (i64 channel = 0; channel < outputs; channel += band) {
+        const i64 vectors = std::min(band, outputs - channel) / kLanes;
+        for (int point = 0; point < kPoints; ++point)
+          for (i64 i = 0; i < count; i += kRows)
+            kByVectors[vectors - 1](points.at(point * in_stride + i * inputs), weights.at(point),
+                                    inputs, channel,
+                                    products.at(point * out_stride + i * kBand * kLanes));
+        for (i64 i = 0; i < count; ++i)
+          for (i64 v = 0, c = channel; v < vectors; ++v, c += kLanes)
+            transform_output(products.at((i * kBand + v) * kLanes), out_stride,
+                             bias ? load(bias.data + c) : Vec{}, activate, locate(first + i), c,
+                             out);
+      }
+    };
+  });
+}
+UWK_KERNEL(winograd_conv);
+
+}  // namespace uwk::winograd
