@@ -49,5 +49,6 @@ def test_spike_conv(measure, device, shape, rate, who):
     conv = ops.spike_conv2d if who.startswith("ours") else F.conv2d
     error = relative_error(conv(x, weight, *options).reshape(expected.shape), expected)
     assert error < (1e-5 if weight.dtype == torch.float32 else 1e-2)
-    work = f"conv {inputs}>{outputs}, {side} px, {size}x{size}/{stride}, {groups} groups, {rate:.0%} firing"
+    form = f"{inputs}>{outputs}, {side} px, {size}x{size}/{stride}, {groups} groups"
+    work = f"conv {form}, {rate:.0%} firing"
     measure(work, who, lambda: conv(x, weight, *options))

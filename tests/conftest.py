@@ -12,6 +12,10 @@ HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when a kernel is defined
 
+# Parallel workers share the cores, and threads that wait for a busy core slow everything down.
+WORKERS = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+torch.set_num_threads(max(1, torch.get_num_threads() // WORKERS))
+
 # The references are the oracles, so they must not round to TF32.
 torch.backends.cudnn.conv.fp32_precision = "ieee"
 

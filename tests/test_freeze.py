@@ -108,6 +108,19 @@ def test_is_a_snapshot_that_can_be_copied_and_shared(real_device):
     assert_equal(frozen.cpu()(x.cpu()), [maps.cpu() for maps in expected])
 
 
+@pytest.mark.parametrize("isa", uwkernels.backends.cpu_isas())
+@torch.no_grad()
+def test_runs_on_another_instruction_set_and_with_hooks(isa):
+    x, seen = exact_images(1, 3, 32, 32), []
+    model = settle(SUYOLO(2, 0.5), x)
+    model.down.fire.register_forward_hook(lambda *arguments: seen.append(1))
+    frozen, expected = freeze(model, x), model(x)
+    seen.clear()
+    with uwkernels.backend(isa):
+        assert_equal(frozen(x), expected)
+    assert seen == [1]
+
+
 @needs_gpu
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 @torch.no_grad()

@@ -85,10 +85,14 @@ class Trainer:
         if self.device.type == "cuda":
             # Launching a step's kernels one by one takes several times as long as running them.
             # The wrapper takes the recording, so that the network can still be copied.
+            # Recording leaves the gradients on a stream of their own, which autograd waits for.
+            torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
             blank = torch.zeros(config.batch, config.size, config.size, 3, dtype=torch.uint8)
             with self._autocast():
                 sample = (to_input(blank, self.device),)
-                self.forward = torch.cuda.make_graphed_callables(nn.Sequential(network.model), sample)
+                self.forward = torch.cuda.make_graphed_callables(
+                    nn.Sequential(network.model), sample
+                )
 
     def _autocast(self) -> torch.autocast:
         on_gpu = self.device.type == "cuda"

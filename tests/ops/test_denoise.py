@@ -50,7 +50,7 @@ def test_module_acts_in_evaluation_only():
 
 
 def test_bad_arguments():
-    with pytest.raises(ValueError, match="spike_denoise: expected spikes of 0 or 1, got 2.0"):
+    with pytest.raises(ValueError, match="spike_denoise: expected spikes of 0 or 1, got 2"):
         ops.spike_denoise(torch.full((1, 1, 1, 2, 2), 2.0))
     with pytest.raises(ValueError, match=r"spike_denoise: .*\[T, N, C, H, W\], got \[1, 2, 2, 2\]"):
         ops.spike_denoise(torch.ones(1, 2, 2, 2))

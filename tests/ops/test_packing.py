@@ -77,6 +77,14 @@ def test_float_split_and_concat_keep_channels_last():
     assert joined.stride() == grad.stride() == x.stride()
 
 
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_upsample(layout):
+    spikes = laid_out(random_spikes(2, 2, 35, 3, 4), layout)
+    expected = spikes.repeat_interleave(3, 3).repeat_interleave(3, 4)
+    assert torch.equal(ops.upsample_spikes(spikes, 3), expected)
+    assert torch.equal(ops.unpack_spikes(ops.upsample_spikes(ops.pack_spikes(spikes), 3)), expected)
+
+
 def test_bad_arguments():
     with pytest.raises(TypeError, match=r"pack_spikes: expected .*, got torch.int64"):
         ops.pack_spikes(torch.ones(1, 1, 3, dtype=torch.int64))

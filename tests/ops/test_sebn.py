@@ -71,6 +71,20 @@ def test_fused_equals_its_parts(repeat):
     assert torch.equal(module(x, shortcut), module.simplified()(x, shortcut))
 
 
+@pytest.mark.parametrize("dim", range(5))
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_broadcast_gradients(device, layout, dim):
+    x = laid_out(torch.randn(2, 2, 3, 4, 5).to(device, torch.float16), layout)
+    norm = nn.SeBN(3, 2).to(device).eval()
+
+    def run(x):
+        y = norm(x)
+        y.register_hook(lambda grad: grad.contiguous().narrow(dim, 0, 1).expand_as(grad))
+        return y
+
+    assert_matches_reference(run, x, dtype=x.dtype)
+
+
 def test_is_batch_norm_of_each_step():
     x = torch.randn(3, 4, 5, 6, 6, dtype=torch.float64)
     weight, bias = torch.randn(2, 3, 5, dtype=torch.float64)

@@ -32,8 +32,8 @@ class _Epilogue(nn.Module):
         scale = shift = None
         if norm is not None:
             mean = norm.running_mean if bias is None else norm.running_mean - bias
-            tables = (table.float() for table in (mean, norm.running_var, norm.weight, norm.bias))
-            scale, shift = scale_and_shift(*tables, norm.n, norm.eps)  # type: ignore[call-arg]
+            tables = mean.float(), norm.running_var.float(), norm.weight.float(), norm.bias.float()
+            scale, shift = scale_and_shift(*tables, norm.n, norm.eps)
         elif bias is not None:
             shift = bias.float()[None]
             scale = torch.ones_like(shift)

@@ -103,7 +103,7 @@ def layer(node: Any, *kinds: type) -> Any:
     """The module that `node` calls, if it is exactly of one of these kinds."""
     if not isinstance(node, fx.Node) or node.op != "call_module":
         return None
-    module = node.graph.owning_module.get_submodule(node.target)  # type: ignore[union-attr]
+    module = node.graph.owning_module.get_submodule(str(node.target))  # type: ignore[union-attr]
     return module if type(module) in kinds and not has_hooks(module) and not node.kwargs else None
 
 

@@ -81,7 +81,7 @@ class NormFire(_NormThenFire):
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Any:
         if not (has_hooks(self.norm) or has_hooks(self.neuron)):
-            options = self.neuron.rule(), shortcut, self.repeat, self.packed
+            options: Any = self.neuron.rule(), shortcut, self.repeat, self.packed
             return sebn_and_fire(x, *self.norm._arguments(), *options)
         spikes = super().forward(x, shortcut)  # a hook must see its module run
         if self.packed and not uses_reference(x):

@@ -13,7 +13,10 @@ def widened(x: Tensor | None) -> Tensor | None:
     """A grid or table in float32. What has stride 1 keeps it."""
     if x is None or x.dtype not in _HALVES:
         return x
-    return x[:1].float().expand(x.shape) if x.stride(0) == 0 else x.float()
+    rows = x[:1] if x.stride(0) == 0 else x
+    unit = -1 if x.stride(-1) == 1 else -2
+    wide = rows.movedim(unit, -1).to(torch.float32, memory_format=torch.contiguous_format)
+    return wide.movedim(-1, unit).expand(x.shape)
 
 
 @contextmanager

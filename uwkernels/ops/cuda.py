@@ -1,4 +1,4 @@
-"""Launches the kernels of csrc/cuda: built by nvcc at installation, or else by CuPy on first use."""
+"""Launches the kernels of csrc/cuda, built by nvcc at installation or by CuPy on first use."""
 
 import functools
 import importlib

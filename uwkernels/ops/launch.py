@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 
-def launch(kernel: Any, grid: tuple[int, ...], first: Any, *args: Any, **options: Any) -> None:
+def launch(kernel: Any, grid: tuple[int, ...], first: Any, /, *args: Any, **options: Any) -> None:
     """Run `kernel(first, *args)` on the current stream of `first`'s device, unless it has no work.
 
     `first` is a tensor, or a tuple that starts with one.

@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="assignment"
 """The neuron in Triton, with SeBN's scale and shift and a shortcut in front of it."""
 
 import torch

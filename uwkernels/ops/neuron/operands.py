@@ -31,8 +31,6 @@ def make_drive(
 ) -> Drive:
     """A drive from rest. Operands of one step are repeated."""
     grid = as_grid(x, channels_last).expand(steps, -1, -1, -1)
-    tables = (
-        None if table is None else table.contiguous().expand(steps, -1) for table in (scale, shift)
-    )
+    scale, shift = (None if t is None else t.contiguous().expand(steps, -1) for t in (scale, shift))
     added = None if shortcut is None else as_grid(shortcut, channels_last).expand_as(grid)
-    return Drive(grid, None, *tables, added)
+    return Drive(grid, None, scale, shift, added)

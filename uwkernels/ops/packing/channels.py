@@ -79,19 +79,18 @@ def _concat_packed(parts: Sequence[PackedSpikes]) -> PackedSpikes:
     return PackedSpikes(words, sum(sizes), join_edges(edges))
 
 
-def concat_channels(parts: Sequence[Form]) -> Form:
-    """Join tensors, or packed spikes, of shape `[T, N, C, ...]` along C."""
+def concat_channels(parts: Sequence[Tensor | PackedSpikes]) -> Any:
+    """Join tensors, or packed spikes, of shape `[T, N, C, ...]` along C. Packed if all are."""
     items: list[Any] = list(parts)
-    packed = {isinstance(part, PackedSpikes) for part in items}
-    if len(packed) != 1 or len({(*part.shape[:2], *part.shape[3:]) for part in items}) != 1:
-        found = [f"{type(part).__name__}{list(part.shape)}" for part in items]
-        raise ValueError(
-            f"concat_channels: expected parts of one form that differ only in C, got {found}"
-        )
-    if packed == {True}:
-        return _concat_packed(items)  # type: ignore[return-value]
-    dim = -1 if is_channels_last(items[0]) else 2
-    return torch.cat([part.movedim(2, dim) for part in items], dim).movedim(dim, 2)  # type: ignore[return-value]
+    if len({(*part.shape[:2], *part.shape[3:]) for part in items}) != 1:
+        shapes = [list(part.shape) for part in items]
+        raise ValueError(f"concat_channels: expected parts that differ only in C, got {shapes}")
+    tensors = [part for part in items if isinstance(part, Tensor)]
+    if not tensors:
+        return _concat_packed(items)
+    dim = -1 if is_channels_last(tensors[0]) else 2
+    items = [p if isinstance(p, Tensor) else unpack_spikes(p, tensors[0].dtype) for p in items]
+    return torch.cat([part.movedim(2, dim) for part in items], dim).movedim(dim, 2)
 
 
 def split_channels(x: Form, sizes: Sequence[int]) -> list[Form]:

@@ -21,12 +21,13 @@ def _tiles(shape: Geometry) -> tuple[int, int, int]:
 
 
 def prefers_dense(words: Tensor, shape: Geometry) -> bool:
-    """Adding a row of weights costs about what multiplying by it does, plus the search for it."""
+    """Adding a row of weights costs about what multiplying by it does, plus 16 lanes to find it."""
     if words.numel() == 0:
         return False
     rate = native().bit_density(words.contiguous()) * 32 * words.shape[-1] / shape.in_channels
-    joined = shape.groups // shape.merged(*GROUP_MULTIPLES).groups
-    return rate * joined > 0.7
+    merged = shape.merged(*GROUP_MULTIPLES)
+    width = _tiles(merged)[2]
+    return rate * (shape.groups // merged.groups) * (width + 16) > width
 
 
 def prefers_dense_unfused(words: Tensor, shape: Geometry, dtype: torch.dtype) -> bool:

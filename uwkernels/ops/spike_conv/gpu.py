@@ -31,7 +31,7 @@ def prefers_dense(words: Tensor, shape: Geometry) -> bool:
 
 
 def _allows_tf32() -> bool:
-    return torch.backends.cudnn.conv.fp32_precision == "tf32"
+    return torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
 
 
 def prefers_dense_unfused(words: Tensor, shape: Geometry, dtype: torch.dtype) -> bool:
