@@ -144,14 +144,13 @@ UWK_INLINE void transpose(Vec (&rows)[kLanes]) {
   }
 }
 
-// Zeroed floats, aligned for vectors.
-class Floats {
- public:
-  explicit Floats(std::int64_t count) : vectors_((count + kLanes - 1) / kLanes) {}
-  float* at(std::int64_t index) { return reinterpret_cast<float*>(vectors_.data()) + index; }
-
- private:
-  std::vector<Vec> vectors_;
-};
+// This thread's scratch floats, aligned, and holding whatever the last kernel left. They outlive
+// the call, because fresh pages would cost as much as a small layer does.
+inline float* scratch(std::int64_t count) {
+  thread_local std::vector<Vec> vectors;
+  const std::size_t needed = (count + kLanes - 1) / kLanes;
+  if (vectors.size() < needed) vectors.resize(needed);
+  return reinterpret_cast<float*>(vectors.data());
+}
 
 }  // namespace uwk

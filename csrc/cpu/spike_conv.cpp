@@ -109,14 +109,14 @@ struct Convolution {
 
     parallel_tasks(blocks * tiles, [&] {
       return [&, patches = Patches(words, shape, entries),
-              sums = Floats(entries * width)](i64 task) mutable {
+              sums = scratch(entries * width)](i64 task) mutable {
         const i64 tile = task / blocks, group = tile / per_group, column = tile % per_group * width;
         const i64 first = task % blocks * spacing, count = std::min(spacing, pixels() - first);
         const Block block{first,
                           count,
                           group * shape.group_out() + column,
                           std::min(width, shape.group_out() - column),
-                          sums.at(0),
+                          sums,
                           spacing,
                           width};
         if (block.channels <= 0) return;

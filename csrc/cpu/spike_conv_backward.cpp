@@ -29,8 +29,10 @@ void weight_gradient(View<const float> grad, View<const Word> words, GeometryVal
   const i64 span = 64 * words_in_cache(width);
 
   parallel_tasks(shares * sets * tiles, [&] {
-    return [&, patches = Patches(words, g, span),
-            rows = Floats(span / 64 * kRowsPerWord * width)](i64 task) mutable {
+    const i64 floats = span / 64 * kRowsPerWord * width;
+    float* const rows = scratch(floats);
+    std::fill_n(rows, floats, 0.f);
+    return [&, rows, patches = Patches(words, g, span)](i64 task) mutable {
       const i64 tile = task % tiles, set = task / tiles % sets, part = task / tiles / sets;
       const i64 group = tile / per_group, column = tile % per_group * width;
       const i64 channels = std::min(width, g.group_out() - column);
@@ -40,7 +42,7 @@ void weight_gradient(View<const float> grad, View<const Word> words, GeometryVal
         for (i64 p = 0; p < count; ++p) {
           const float* from =
               grad.data + (first + p) * g.out_channels + group * g.group_out() + column;
-          float* to = rows.at((p / 64 * kRowsPerWord + p % 64) * width);
+          float* to = rows + (p / 64 * kRowsPerWord + p % 64) * width;
           for (i64 c = 0; c < channels; c += kLanes) store(to + c, load(from + c, channels - c));
         }
         patches.gather(group, first, count, 1, 0);
@@ -48,8 +50,8 @@ void weight_gradient(View<const float> grad, View<const Word> words, GeometryVal
           u64* bits = patches.at(word);
           std::fill(bits + count, bits + 64 * blocks, 0);
           for (i64 block = 0; block < blocks; ++block) transpose_bits(bits + 64 * block);
-          add_selected_rows({bits, 64, blocks, 64, rows.at(0),
-                             partial.at(part, set, tile, 64 * word), width, false});
+          add_selected_rows(
+              {bits, 64, blocks, 64, rows, partial.at(part, set, tile, 64 * word), width, false});
         }
         // A gather leaves alone the bytes past the patch's end, which now hold transposed bits.
         std::fill_n(patches.at(g.patch_words() - 1), span, 0);

@@ -1,16 +1,10 @@
 // Winograd's F(4x4, 3x3): a tile of 4x4 outputs from 36 products a channel pair, not 144.
 // A task transforms some tiles, multiplies at each of the 36 points, and transforms back.
-#include "cpu/kernel.h"
-#include "cpu/simd.h"
+#include "cpu/dense.h"
 
-namespace uwk::winograd {
-
-using In = View<const float>;
+namespace uwk::dense {
 
 constexpr int kPoints = 36;
-constexpr int kRows = 6;  // tiles that are multiplied together
-constexpr int kBand =
-    kLanes == 16 ? 4 : 2;  // vectors of output channels: with kRows, the registers
 
 // Six values that lie `step` apart, in place.
 UWK_INLINE void to_points(Vec* d, int step) {
@@ -32,11 +26,6 @@ UWK_INLINE void from_points(Vec* m, int step) {
   m[step] = fma(splat(2), d, b);
   m[2 * step] = fma(splat(4), c, a);
   m[3 * step] = fma(splat(8), d, b) + m[5 * step];
-}
-
-UWK_INLINE Vec silu(Vec x) {
-  const Vec e = exp_negative(x < 0 ? x : -x);
-  return (x < 0 ? x * e : x) / (1 + e);
 }
 
 struct Tile {
@@ -65,24 +54,6 @@ void transform_input(In x, Tile tile, float* to, i64 point_stride) {
   }
 }
 
-// kRows tiles at one point. `weights` is [out / 16, in, 16], and the band starts at `first`.
-template <int kVectors>
-void multiply(const float* tiles, const float* weights, i64 channels, i64 first, float* out) {
-  const float* columns[kVectors];
-  for (int v = 0; v < kVectors; ++v)
-    columns[v] = weights + (first + v * kLanes) / 16 * channels * 16 + (first + v * kLanes) % 16;
-  Vec sums[kRows * kVectors] = {};
-  for (i64 c = 0; c < channels; ++c) {
-#pragma GCC unroll 24
-    for (int i = 0; i < kRows * kVectors; ++i)
-      sums[i] = fma(splat(tiles[i / kVectors * channels + c]), load(columns[i % kVectors] + 16 * c),
-                    sums[i]);
-  }
-#pragma GCC unroll 24
-  for (int i = 0; i < kRows * kVectors; ++i)
-    store(out + (i / kVectors * kBand + i % kVectors) * kLanes, sums[i]);
-}
-
 // One vector of channels, from `channel` on.
 void transform_output(const float* from, i64 point_stride, Vec bias, bool activate, Tile tile,
                       i64 channel, View<float> out) {
@@ -106,15 +77,12 @@ void transform_output(const float* from, i64 point_stride, Vec bias, bool activa
 
 // `x` and `out` are [N, H, W, C], with multiples of 16 channels. `out` is contiguous.
 void winograd_conv(In x, In weights, In bias, bool activate, View<float> out) {
-  static constexpr decltype(&multiply<1>) kByVectors[] = {multiply<1>, multiply<2>, multiply<3>,
-                                                          multiply<4>};
   const i64 inputs = x.size[3], outputs = out.size[3];
   const i64 down = ceil_div(x.size[1], 4), across = ceil_div(x.size[2], 4);
   const i64 tiles = x.size[0] * down * across, groups = ceil_div(tiles, kRows);
   const i64 tasks = std::min(groups, 2 * ceil_div(groups, 8)),
             most = kRows * ceil_div(groups, tasks);
-  const i64 bands = ceil_div(outputs, kBand * kLanes),
-            band = ceil_div(outputs / kLanes, bands) * kLanes;
+  const i64 band = band_width(outputs);
   // The extra line keeps the 36 points out of each other's cache sets.
   const i64 in_stride = most * inputs + 16, out_stride = most * kBand * kLanes + 16;
   const auto locate = [=](i64 i) {
@@ -122,29 +90,34 @@ void winograd_conv(In x, In weights, In bias, bool activate, View<float> out) {
   };
 
   prefer_huge_pages(out);
-  parallel_tasks(tasks, [&] {
-    return [&, points = Floats(kPoints * in_stride),
-            products = Floats(kPoints * out_stride)](i64 task) mutable {
+  // In fixed shares, so that a thread finds the rows in its cache that it wrote in the last layer.
+  parallel_for(tasks, 1, [&](i64 begin, i64 end) {
+    float* const points = scratch(kPoints * (in_stride + out_stride));
+    float* const products = points + kPoints * in_stride;
+    for (i64 task = begin; task < end; ++task) {
       const i64 first = task * groups / tasks * kRows;
       const i64 count = std::min((task + 1) * groups / tasks * kRows, tiles) - first;
       for (i64 i = 0; i < count; ++i)
-        transform_input(x, locate(first + i), points.at(i * inputs), in_stride);
+        transform_input(x, locate(first + i), points + i * inputs, in_stride);
       for (i64 channel = 0; channel < outputs; channel += band) {
         const i64 vectors = std::min(band, outputs - channel) / kLanes;
         for (int point = 0; point < kPoints; ++point)
-          for (i64 i = 0; i < count; i += kRows)
-            kByVectors[vectors - 1](points.at(point * in_stride + i * inputs), weights.at(point),
-                                    inputs, channel,
-                                    products.at(point * out_stride + i * kBand * kLanes));
-        for (i64 i = 0; i < count; ++i)
+          for (i64 i = 0; i < count; i += kRows) {
+            const float* rows[kRows];
+            for (int r = 0; r < kRows; ++r) rows[r] = points + point * in_stride + (i + r) * inputs;
+            float* const result = products + point * out_stride + i * kBand * kLanes;
+            multiply(vectors, {rows, weights, point, 1, channel, result});
+          }
+        for (i64 i = 0; i < count; ++i) {
+          const Tile tile = locate(first + i);
           for (i64 v = 0, c = channel; v < vectors; ++v, c += kLanes)
-            transform_output(products.at((i * kBand + v) * kLanes), out_stride,
-                             bias ? load(bias.data + c) : Vec{}, activate, locate(first + i), c,
-                             out);
+            transform_output(products + (i * kBand + v) * kLanes, out_stride,
+                             bias ? load(bias.data + c) : Vec{}, activate, tile, c, out);
+        }
       }
-    };
+    }
   });
 }
 UWK_KERNEL(winograd_conv);
 
-}  // namespace uwk::winograd
+}  // namespace uwk::dense

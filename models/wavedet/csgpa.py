@@ -37,23 +37,22 @@ class CSGPA(nn.Module):
         super().__init__()
         self.heads, self.groups = heads, groups
         mixed = channels // heads * mixes
-        self.qkv = nn.Linear(channels, 3 * channels)
+        self.qkv = nn.Conv2d(channels, 3 * channels, 1)
         self.mix = nn.Linear(3 * heads, mixes, bias=False)
         self.gate = CrossSpatialGate(mixed // groups)
-        self.project = nn.Linear(mixed, channels)
+        self.project = nn.Conv2d(mixed, channels, 1)
         self.gamma = nn.Parameter(torch.tensor(0.5))
         self.eta = nn.Parameter(torch.tensor(0.5))
 
     def forward(self, x: Tensor) -> Tensor:
-        # Channels stay last throughout, so both ends of the block are views.
-        x = x.permute(0, 2, 3, 1)
-        maps = self.qkv(x).unflatten(-1, (3 * self.heads, -1))  # [N, H, W, 3 heads, head width]
+        # Channels stay last throughout, so the permutations are views.
+        maps = self.qkv(x).permute(0, 2, 3, 1).unflatten(-1, (3 * self.heads, -1))
 
         q, k, v = maps.flatten(1, 2).transpose(1, 2).chunk(3, 1)
-        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape_as(x)
+        attended = F.scaled_dot_product_attention(q, k, v).transpose(2, 3).reshape_as(x)
 
         mixed = self.mix(maps.transpose(-1, -2)).flatten(-2)
         grouped = mixed.unflatten(-1, (self.groups, -1)).movedim(3, 1).flatten(0, 1)
         gated = self.gate(grouped).unflatten(0, (-1, self.groups)).movedim(1, 3).flatten(-2)
 
-        return (self.gamma * attended + self.eta * self.project(gated)).permute(0, 3, 1, 2)
+        return self.eta * self.project(gated.permute(0, 3, 1, 2)) + self.gamma * attended

@@ -104,13 +104,13 @@ def test_csgpa_follows_its_definition():
         return group * cross.sigmoid()
 
     for image, found in zip(x, block(x), strict=True):
-        heads = pointwise(block.qkv, image).reshape(12, 8, 15)
+        heads = block.qkv(image).reshape(12, 8, 15)
         attended = [
             v @ (q.T @ k / math.sqrt(8)).softmax(1).T
             for q, k, v in zip(*heads.chunk(3), strict=True)
         ]
         mixed = torch.einsum("mh,hcp->cmp", block.mix.weight, heads).reshape(72, 3, 5)
-        local = pointwise(block.project, torch.cat([gated(group) for group in mixed.chunk(4)]))
+        local = block.project(torch.cat([gated(group) for group in mixed.chunk(4)]))
         torch.testing.assert_close(found, 0.5 * torch.cat(attended).view(32, 3, 5) + 0.5 * local)
 
 

@@ -5,8 +5,8 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from uwkernels.backends import uses_reference
-from uwkernels.freezing.dense import fold_batch_norms, prepare_dense_weights, use_winograd
+from uwkernels.backends import default_isa, uses_reference
+from uwkernels.freezing.dense import fold_batch_norms, fuse_dense_convs, prepare_dense_weights
 from uwkernels.freezing.frozen import Frozen
 from uwkernels.freezing.spiking import fuse_spiking_layers
 from uwkernels.freezing.tracing import observe, simplify, trace
@@ -39,8 +39,9 @@ def freeze(model: nn.Module, example: Tensor, precision: str = "fp32") -> nn.Mod
         fold_batch_norms(graph)
         if not uses_reference(example):
             fuse_spiking_layers(graph, dtype)
-            if example.is_cpu:
-                use_winograd(graph)
+            # PyTorch's own kernels may have wider vectors than our baseline ones.
+            if example.is_cpu and default_isa() != "baseline":
+                fuse_dense_convs(graph)
         graph.delete_all_unused_submodules()
         graph.recompile()
         prepare_dense_weights(graph, dtype)

@@ -1,14 +1,12 @@
 """What `freeze` does for ordinary layers."""
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from uwkernels.freezing.tracing import calls, is_private, layer, replace
-from uwkernels.ops import winograd
+from uwkernels.ops import dense_conv
 
 
 def fold_batch_norms(graph: fx.GraphModule) -> None:
@@ -22,34 +20,32 @@ def fold_batch_norms(graph: fx.GraphModule) -> None:
             replace([node, source], fuse_conv_bn_eval(conv, norm), *source.args)
 
 
-class WinogradConv(nn.Module):
-    """A 3x3 convolution, and perhaps SiLU, in a quarter of the multiplications on a CPU."""
+class DenseConv(nn.Module):
+    """A convolution, and perhaps SiLU, in one CPU kernel."""
 
-    transformed: Tensor
+    arranged: Tensor
 
-    def __init__(self, conv: nn.Conv2d, silu: bool) -> None:
+    def __init__(self, conv: nn.Conv2d, pixels: int, silu: bool) -> None:
         super().__init__()
         self.conv, self.silu = conv, silu
-        self.register_buffer("transformed", winograd.transform_weight(conv.weight), False)
+        self.register_buffer("arranged", dense_conv.arrange(conv, pixels), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        if winograd.accepts(x, self.transformed):
-            return winograd.conv3x3(x, self.transformed, self.conv.bias, self.silu)
-        return F.silu(self.conv(x)) if self.silu else self.conv(x)
+        conv, arranged = self.conv, self.arranged
+        if dense_conv.accepts(x, arranged):
+            return dense_conv.dense_conv(x, arranged, conv.bias, conv.stride[0], self.silu)
+        return F.silu(conv(x)) if self.silu else conv(x)
 
 
-def use_winograd(graph: fx.GraphModule) -> None:
+def fuse_dense_convs(graph: fx.GraphModule) -> None:
     for node in list(graph.graph.nodes):
         conv = layer(node, nn.Conv2d)
-        if conv is None or not winograd.suits(conv) or node.args[0].meta.get("changed"):
-            continue
-        shape = node.meta["shape"]
-        # The transformed weights are four times as large, which small maps do not repay.
-        if math.prod(shape) // conv.out_channels < 256:
+        if conv is None or not dense_conv.suits(conv) or node.args[0].meta.get("changed"):
             continue
         user = next(iter(node.users), None)
         silu = is_private(node) and (layer(user, nn.SiLU) is not None or calls(user, F.silu))
-        replace([user, node] if user and silu else [node], WinogradConv(conv, silu), *node.args)
+        fused = DenseConv(conv, node.meta["shape"].numel() // conv.out_channels, silu)
+        replace([user, node] if user and silu else [node], fused, *node.args)
 
 
 def prepare_dense_weights(graph: fx.GraphModule, dtype: torch.dtype) -> None:

@@ -1,0 +1,62 @@
+// What the two dense convolutions share: the product in registers, and the activation.
+#pragma once
+
+#include "cpu/kernel.h"
+#include "cpu/simd.h"
+
+namespace uwk::dense {
+
+using In = View<const float>;
+
+constexpr int kRows = 6;                     // pixels or tiles that are multiplied together
+constexpr int kBand = kLanes == 16 ? 4 : 2;  // vectors of outputs: with kRows, all the registers
+
+// Output channels in each of as few equal bands as will do.
+inline i64 band_width(i64 outputs) {
+  return ceil_div(outputs / kLanes, ceil_div(outputs, kBand * kLanes)) * kLanes;
+}
+
+// Sums over some taps. `weights` is [taps, out / 16, in, 16], and rows[tap * kRows + r] is a
+// pixel's channels. The result is [kRows, kBand vectors].
+struct Product {
+  const float* const* rows;
+  In weights;
+  i64 first_tap, taps, first_output;
+  float* result;
+};
+
+template <int kVectors>
+void multiply_band(const Product& p) {
+  const i64 channels = p.weights.size[2];
+  Vec sums[kRows * kVectors] = {};
+  for (i64 tap = 0; tap < p.taps; ++tap) {
+    const float* const* rows = p.rows + tap * kRows;
+    const float* columns[kVectors];
+    for (int v = 0; v < kVectors; ++v) {
+      const std::uint64_t output = p.first_output + v * kLanes;
+      columns[v] = p.weights.at(p.first_tap + tap, output / 16) + output % 16;
+    }
+    for (i64 c = 0; c < channels; ++c) {
+#pragma GCC unroll 24
+      for (int i = 0; i < kRows * kVectors; ++i)
+        sums[i] = fma(splat(rows[i / kVectors][c]), load(columns[i % kVectors] + 16 * c), sums[i]);
+    }
+  }
+  float* const result = p.result;
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i)
+    store(result + (i / kVectors * kBand + i % kVectors) * kLanes, sums[i]);
+}
+
+inline void multiply(i64 vectors, const Product& product) {
+  static constexpr void (*kByVectors[])(const Product&) = {multiply_band<1>, multiply_band<2>,
+                                                           multiply_band<3>, multiply_band<4>};
+  kByVectors[vectors - 1](product);
+}
+
+UWK_INLINE Vec silu(Vec x) {
+  const Vec e = exp_negative(x < 0 ? x : -x);
+  return (x < 0 ? x * e : x) / (1 + e);
+}
+
+}  // namespace uwk::dense

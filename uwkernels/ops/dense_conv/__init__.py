@@ -1,0 +1,71 @@
+"""Dense convolution with bias and SiLU, for `freeze` on a CPU. Its reference is `F.conv2d`."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uwkernels.backends import native, uses_reference
+from uwkernels.ops.library import fake, operator
+from uwkernels.ops.sizes import ceil_div
+
+# Winograd's F(4x4, 3x3), at the points 0, 1, -1, 2, -2 and infinity; see csrc/cpu/winograd.cpp.
+_FILTER_TRANSFORM = ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 24))
+
+
+def suits(conv: nn.Conv2d) -> bool:
+    size, stride = conv.kernel_size[0], conv.stride[0]
+    form = conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups
+    return (
+        form == ((size, size), (stride, stride), (size // 2, size // 2), (1, 1), 1)
+        and size in (1, 3)
+        and conv.padding_mode == "zeros"
+        and conv.out_channels % 16 == 0
+    )
+
+
+def arrange(conv: nn.Conv2d, pixels: int) -> Tensor:
+    """`[taps, out / 16, in, 16]`; or Winograd's 36 points, if so many output pixels repay them."""
+    weight = conv.weight
+    if (
+        conv.kernel_size[0] == 3
+        and conv.stride[0] == 1
+        and conv.in_channels % 16 == 0
+        and pixels >= 256
+    ):
+        matrix = torch.tensor(_FILTER_TRANSFORM, dtype=torch.float64) / 24
+        return _in_bands((matrix @ weight.double() @ matrix.T).to(weight.dtype))
+    return _in_bands(weight)
+
+
+def _in_bands(weight: Tensor) -> Tensor:
+    return weight.flatten(2).unflatten(0, (-1, 16)).permute(3, 0, 2, 1).contiguous()
+
+
+def accepts(x: Tensor, arranged: Tensor) -> bool:
+    alike = x.is_cpu and arranged.is_cpu and x.dtype == arranged.dtype == torch.float32
+    return alike and x.ndim == 4 and x.shape[1] == arranged.shape[2] and not uses_reference(x)
+
+
+def _new_output(x: Tensor, arranged: Tensor, bias: Any, stride: int, silu: Any) -> Tensor:
+    height, width = (ceil_div(side, stride) for side in x.shape[2:])
+    return x.new_empty(x.shape[0], height, width, 16 * arranged.shape[1]).permute(0, 3, 1, 2)
+
+
+@operator
+def dense_conv(x: Tensor, arranged: Tensor, bias: Tensor | None, stride: int, silu: bool) -> Tensor:
+    """The result is channels-last."""
+    out = _new_output(x, arranged, bias, stride, silu)
+    if out.numel():
+        rows, out_rows = x.permute(0, 2, 3, 1), out.permute(0, 2, 3, 1)
+        rows = rows if rows.stride(3) == 1 else rows.contiguous()
+        size = math.isqrt(arranged.shape[0])
+        if size == len(_FILTER_TRANSFORM):
+            native().winograd_conv(rows, arranged, bias, silu, out_rows)
+        else:
+            native().direct_conv(rows, arranged, bias, size, stride, silu, out_rows)
+    return out
+
+
+fake(dense_conv)(_new_output)
