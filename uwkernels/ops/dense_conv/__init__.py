@@ -21,6 +21,7 @@ def suits(conv: nn.Conv2d) -> bool:
         form == ((size, size), (stride, stride), (size // 2, size // 2), (1, 1), 1)
         and size in (1, 3)
         and conv.padding_mode == "zeros"
+        and conv.in_channels >= 16  # oneDNN is the faster on an RGB image
         and conv.out_channels % 16 == 0
     )
 
