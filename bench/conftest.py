@@ -2,10 +2,12 @@
 
 import collections
 import importlib
+import timeit
 
 import pytest
 import torch
 
+CPU_SECONDS = 0.5  # at least, for each contender: a shared CPU is slow in spells
 GRAPH_CALLS = 5  # calls in one CUDA graph, to hide the cost of launching it
 
 _seconds = collections.defaultdict(dict)
@@ -58,14 +60,16 @@ def measure(benchmark, device):
 
     def time(work, who, run, *, moved=None, note="", graph=True, rounds=20):
         calls = 1
-        for _ in range(2):
-            run()
+        run()
+        once = timeit.timeit(run, number=1)
         if benchmark.disabled:
             return
         if device.type == "cuda":
             if graph:
                 run, calls = _as_graph(run), GRAPH_CALLS
             run = _synchronised(run)
+        else:
+            rounds = max(rounds, int(CPU_SECONDS / once))
         work = f"{device.type}: {work}"
         benchmark.group = work
         benchmark.pedantic(run, rounds=rounds, warmup_rounds=1)

@@ -63,7 +63,8 @@ class PlainSeBN(nn.Module):
     def forward(self, x):
         norm = self.norm
         weight = norm.weight * norm.n**-0.5
-        if self.training and torch.compiler.is_compiling():  # all steps in one kernel
+        # All steps in one kernel. On a CPU, batch norm step by step compiles to the faster code.
+        if self.training and x.is_cuda and torch.compiler.is_compiling():
             mean, var = sebn.moments(x)
             norm.running_mean.lerp_(mean.detach(), norm.momentum)
             norm.running_var.lerp_(var.detach(), norm.momentum)

@@ -228,10 +228,10 @@ void run_level(const Level& level, const Branch& grad_bands, const Branch& grad_
   const Tiling tiling(level.source, level.channels_last);
   const i64 tasks = tiling.groups * tiling.shares;
   const std::unique_ptr<Taps<K>[]> sums(level.input ? new Taps<K>[tasks] : nullptr);
-  parallel_tasks(tasks, [&] {
-    return [&, worker = std::make_unique<Worker<K>>(level, tiling)](i64 task) {
-      worker->run(task, sums ? &sums[task] : nullptr);
-    };
+  // In fixed shares: the groups of a tile lie side by side, and threads would trade cache lines.
+  parallel_for(tasks, 1, [&](i64 begin, i64 end) {
+    const auto worker = std::make_unique<Worker<K>>(level, tiling);
+    for (i64 task = begin; task < end; ++task) worker->run(task, sums ? &sums[task] : nullptr);
   });
   if (!sums) return;
   parallel_for(tiling.groups, 64 / tiling.shares, [&](i64 begin, i64 end) {

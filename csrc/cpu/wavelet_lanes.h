@@ -98,8 +98,11 @@ class Planes {
       end = begin;
     } else if (is_packed()) {
       const float* from = at(row, column + begin);
-      const i64 step = step_, channels = lanes_.channels;
-      for (i64 i = begin; i < end; ++i, from += step) to[i] = load(from, channels);
+      const i64 step = step_, channels = lanes_.channels, ahead = 2 * width_ * step;
+      for (i64 i = begin; i < end; ++i, from += step) {
+        __builtin_prefetch(from + ahead, 0, 2);
+        to[i] = load(from, channels);
+      }
     } else {
       kGather[step_ - 1](sources(row, column + begin), end - begin, to + begin);
     }
@@ -113,8 +116,11 @@ class Planes {
     if (row >= height_) return;
     if (!is_packed()) return kScatter[step_ - 1](from, count, sources(row, column));
     float* to = at(row, column);
-    const i64 step = step_, channels = lanes_.channels;
-    for (i64 i = 0; i < count; ++i, to += step) store(to, from[i], channels);
+    const i64 step = step_, channels = lanes_.channels, ahead = 2 * width_ * step;
+    for (i64 i = 0; i < count; ++i, to += step) {
+      __builtin_prefetch(to + ahead, 1, 2);
+      store(to, from[i], channels);
+    }
   }
 
  private:
