@@ -63,7 +63,7 @@ class PlainSeBN(nn.Module):
     def forward(self, x):
         norm = self.norm
         weight = norm.weight * norm.n**-0.5
-        # All steps in one kernel. On a CPU, batch norm step by step compiles to the faster code.
+        # On a GPU the compiler gets all steps at once, which it can fuse into few kernels.
         if self.training and x.is_cuda and torch.compiler.is_compiling():
             mean, var = sebn.moments(x)
             norm.running_mean.lerp_(mean.detach(), norm.momentum)
