@@ -163,3 +163,5 @@ def test_bad_arguments():
         frozen(torch.ones(3, 1, 3, 2, 2))
     with pytest.raises(ValueError, match="0 or 1"):
         frozen(torch.full((2, 1, 3, 2, 2), 0.5))
+    with pytest.raises(TypeError, match=r"half-precision currents, got torch\.int32"):
+        freeze(nn.IF(), torch.ones(2, 1, 3, 2, 2))(torch.ones(2, 1, 3, 2, 2, dtype=torch.int32))

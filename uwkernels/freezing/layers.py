@@ -55,6 +55,8 @@ class PackedNeuron(_Epilogue):
         self.repeat = repeat
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> PackedSpikes:
+        if x.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+            raise TypeError(f"freeze: expected float32 or half-precision currents, got {x.dtype}")
         shortcut = self._checked(x.shape, x.device, shortcut)
         steps = self.repeat or x.shape[0]
         words = fire_and_pack(x, self.scale, self.shift, shortcut, self.rule or [], steps)

@@ -1,6 +1,8 @@
 """Argument checks. Each message names the op, what it expected and what it got."""
 
 from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,9 +39,9 @@ def check_operand(
 
 def as_pair(op: str, name: str, value: int | Sequence[int], least: int) -> tuple[int, int]:
     """A size given once, or for height and width."""
-    pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
-    if len(pair) != 2 or not all(isinstance(n, int) and least <= n < 2**24 for n in pair):
+    pair: Any = tuple(value) if isinstance(value, tuple | list) else (value, value)
+    if len(pair) != 2 or not all(isinstance(n, Integral) and least <= n < 2**24 for n in pair):
         raise ValueError(
             f"{op}: expected {name} to be one or two integers from {least} to 2**24, got {value!r}"
         )
-    return pair[0], pair[1]
+    return int(pair[0]), int(pair[1])
