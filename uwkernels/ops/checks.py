@@ -40,7 +40,7 @@ def check_operand(
 def as_pair(op: str, name: str, value: int | Sequence[int], least: int) -> tuple[int, int]:
     """A size given once, or for height and width."""
     pair: Any = tuple(value) if isinstance(value, tuple | list) else (value, value)
-    if len(pair) != 2 or not all(isinstance(n, Integral) and least <= n < 2**24 for n in pair):
+    if len(pair) != 2 or not all(isinstance(n, Integral) and least <= int(n) < 2**24 for n in pair):
         raise ValueError(
             f"{op}: expected {name} to be one or two integers from {least} to 2**24, got {value!r}"
         )
