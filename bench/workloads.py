@@ -6,6 +6,8 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
+from uwkernels.ops.layout import in_layout
+
 
 def working_dtype(device):
     return torch.bfloat16 if device.type == "cuda" else torch.float32
@@ -20,7 +22,7 @@ def precision(device):
 
 
 def channels_last(x):
-    return x.movedim(2, -1).contiguous().movedim(-1, 2)
+    return in_layout(x, channels_last=True)
 
 
 def random_spikes(shape, rate, device):

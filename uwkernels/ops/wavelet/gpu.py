@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from uwkernels.ops.launch import launch
+from uwkernels.ops.sizes import ceil_div
 from uwkernels.ops.wavelet import gpu_conv, gpu_grad
 from uwkernels.ops.wavelet.filters import Filters
 from uwkernels.ops.wavelet.gpu_haar import haar
-from uwkernels.ops.wavelet.layout import ceil_div, halved, is_channels_last
+from uwkernels.ops.wavelet.layout import halved, is_channels_last
 from uwkernels.ops.wavelet.levels import level_factor, pyramid
 
 __all__ = ["convolve", "convolve_backward", "haar"]

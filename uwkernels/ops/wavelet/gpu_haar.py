@@ -8,7 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 from uwkernels.ops.launch import launch
-from uwkernels.ops.wavelet.layout import ceil_div, halved
+from uwkernels.ops.sizes import ceil_div
+from uwkernels.ops.wavelet.layout import halved
 
 _RUN_BYTES = 8
 _ITEMS = 128

@@ -28,10 +28,6 @@ def empty_like(x: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tens
     )
 
 
-def ceil_div(a: int, b: int) -> int:
-    return (a + b - 1) // b
-
-
 def halved(x: Tensor) -> tuple[int, int]:
     """The height and width of the bands of `x`."""
     return (x.shape[2] + 1) // 2, (x.shape[3] + 1) // 2

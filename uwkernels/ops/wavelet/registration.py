@@ -10,8 +10,9 @@ from torch import Tensor
 
 from uwkernels.backends import kernels
 from uwkernels.ops.library import fake, gradient, operator
+from uwkernels.ops.sizes import ceil_div
 from uwkernels.ops.wavelet.filters import Filters
-from uwkernels.ops.wavelet.layout import ceil_div, dense, empty_like, halved, is_channels_last
+from uwkernels.ops.wavelet.layout import dense, empty_like, halved, is_channels_last
 
 
 @operator
