@@ -1,0 +1,20 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+Data = Annotated[Path, Option(help="A YOLO-format data set: its folder or data.yaml.")]
+Model = Annotated[str, Option(help="A checkpoint, or a run's folder.")]
+Out = Annotated[Path, Option(help="The folder to create; numbered if it exists.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: CUDA if present.")]
+Size = Annotated[int | None, Option(help="The longer side in pixels. Default: as trained.")]
+Iou = Annotated[float, Option(help="Boxes of a class that overlap more than this count as one.")]
+Frozen = Annotated[bool, Option("--frozen/--unfrozen", help="Use the fused inference path.")]
+Denoise = Annotated[bool | None, Option(help="SU-YOLO's spike denoiser. Default: as saved, or on.")]
+Part = Annotated[bool | None, Option(help="WaveDet: one part, whatever the row.")]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
