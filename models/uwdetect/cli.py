@@ -1,6 +1,7 @@
 """The `uwdetect` command."""
 
 import importlib
+import importlib.util
 import sys
 
 import typer
@@ -8,7 +9,7 @@ import typer
 from uwdetect.errors import InputError, TrainingDiverged
 from uwdetect.terminal import stderr
 
-COMMANDS = ("demo", "train", "val", "predict")
+COMMANDS = ("demo", "check", "train", "val", "predict", "export", "profile")
 
 app = typer.Typer(
     help="Train, validate and run the underwater detectors SU-YOLO and WaveDet.",
@@ -18,7 +19,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _name in COMMANDS:
-    app.command()(getattr(importlib.import_module(f"uwdetect.commands.{_name}"), _name))
+    if importlib.util.find_spec(f"uwdetect.commands.{_name}"):
+        app.command()(getattr(importlib.import_module(f"uwdetect.commands.{_name}"), _name))
 
 
 def main() -> None:
