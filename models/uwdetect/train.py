@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from uwdetect.average import WeightAverage, settle_statistics
 from uwdetect.batches import ImageCache, Targets, training_batches
 from uwdetect.checkpoint import first_non_finite
-from uwdetect.config import TrainConfig
-from uwdetect.dataset import Dataset
+from uwdetect.config import DEFAULT_SIZE, ModelConfig, TrainConfig
+from uwdetect.dataset import Dataset, load_dataset
 from uwdetect.files import StrPath
 from uwdetect.loss import TERMS
 from uwdetect.metrics import evaluate
@@ -26,6 +26,38 @@ from uwdetect.terminal import progress_bar, stderr
 MAX_GRADIENT_NORM = 10.0
 SETTLING_BATCHES = 16
 MAX_WORKERS = 8
+
+
+def load_split(data: StrPath, split: str) -> Dataset:
+    """`load_dataset`, with a line on what it found and repaired."""
+    samples = load_dataset(data, split)
+    boxes = sum(len(sample.labels) for sample in samples)
+    repairs = "".join(f"; {what}: {count}" for what, count in samples.repairs.items())
+    stderr.print(f"{split}: {len(samples)} images, {boxes} boxes{repairs}")
+    return samples
+
+
+def fit(
+    model: ModelConfig,
+    start: Network | None,
+    device: torch.device,
+    data: StrPath | None,
+    out: StrPath,
+    **options: Any,
+) -> Run:
+    """Trains a copy of `start`, or a new `model`. `options` are the fields of `TrainConfig`."""
+    assert data is not None
+    config = TrainConfig(**{"size": DEFAULT_SIZE if start is None else start.size} | options)
+    samples = load_split(data, "train")
+    names = samples.names if start is None else start.names
+    samples, val = samples.relabelled(names), load_split(data, "val").relabelled(names)
+    if start is None:
+        torch.manual_seed(config.seed)
+        network = Network(model, names, config.size).to(device)
+    else:
+        network = copy.deepcopy(start)
+        network.size = config.size
+    return train(network, samples, val, config, out)
 
 
 def train(network: Network, data: Dataset, val: Dataset, config: TrainConfig, out: StrPath) -> Run:
