@@ -13,7 +13,7 @@ from triton.runtime.jit import JITFunction
 
 import uwkernels
 from uwkernels import nn, selfcheck
-from uwkernels.freezing.layers import FusedConv, PackedNeuron
+from uwkernels.freezing.folding import fold_conv, fold_neuron
 
 
 class _Driver:
@@ -48,11 +48,11 @@ def launch_everything(dtype):
         if not case.on_bits and not name.startswith("spike_conv2d"):
             selfcheck.results(case, torch.device("cpu"), dtype)
     x = torch.zeros(4, 1, 128, 8, 8, dtype=dtype)
-    spikes = PackedNeuron(nn.SeBN(128, 4), nn.IF(), None)(x)
+    spikes = fold_neuron(nn.SeBN(128, 4), nn.IF(), None)(x)
     for outputs in (64, 128):
         conv = nn.SpikeConv2d(128, outputs, 3, padding=1).to(dtype)
         conv(spikes).sum().backward()
-        FusedConv(conv.requires_grad_(False), None, nn.IF(), dtype)(spikes)
+        fold_conv(conv.requires_grad_(False), None, nn.IF(), dtype)(spikes)
 
 
 if __name__ == "__main__":

@@ -27,13 +27,13 @@ def test_matches_conv2d(
     for form, pixels in (((size, stride, size // 2), 0), ((3, 1, 1), 256)):  # direct, and Winograd
         conv = torch.nn.Conv2d(inputs, outputs, *form, bias=bias)
         with uwkernels.backend(isa):
-            actual = DenseConv(conv, pixels, silu)(x)
+            actual = DenseConv(conv.weight, conv.bias, conv.stride[0], pixels, silu)(x)
         assert_near(actual, F.silu(conv(x)) if silu else conv(x))
 
 
 @torch.no_grad()
 def test_opcheck():
-    arranged = dense_conv.arrange(torch.nn.Conv2d(16, 16, 3, 2, 1), 0)
+    arranged = dense_conv.arrange(torch.randn(16, 16, 3, 3), 2, 0)
     torch.library.opcheck(
         dense_conv.dense_conv, (torch.randn(1, 16, 5, 6), arranged, None, 2, True)
     )

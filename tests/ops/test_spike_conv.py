@@ -15,7 +15,7 @@ from battery import (
     with_gradients,
 )
 from uwkernels import nn, ops
-from uwkernels.freezing.layers import FusedConv
+from uwkernels.freezing.folding import fold_conv
 
 # Inputs and outputs of a group, and groups.
 CHANNELS = st.sampled_from(
@@ -76,7 +76,7 @@ def test_epilogue(device, dtype, channels, kernel, steps, shortcut, neuron, rate
             added = eighths(*currents.shape, device=device, dtype=dtype) if shortcut else None
             currents = currents + added if shortcut else currents
             expected = currents if neuron is None else ops.pack_spikes(neuron(currents)).words
-        actual = FusedConv(conv, norm, neuron, dtype)(ops.pack_spikes(spikes), added)
+        actual = fold_conv(conv, norm, neuron, dtype)(ops.pack_spikes(spikes), added)
     if neuron is None:
         assert_near(actual, expected)
     else:
@@ -127,7 +127,7 @@ def test_firing_that_fills_a_cuda_device(inputs, outputs):
     spikes = random_spikes(4, 8, inputs, 96, 80, rate=0.05, device="cuda")
     with uwkernels.backend("reference"):
         expected = ops.pack_spikes(neuron(conv(spikes)))
-    assert torch.equal(FusedConv(conv, None, neuron, torch.bfloat16)(spikes).words, expected.words)
+    assert torch.equal(fold_conv(conv, None, neuron, torch.bfloat16)(spikes).words, expected.words)
 
 
 def test_float_bool_and_packed_spikes_agree(device):

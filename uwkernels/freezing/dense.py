@@ -21,20 +21,30 @@ def fold_batch_norms(graph: fx.GraphModule) -> None:
 
 
 class DenseConv(nn.Module):
-    """A convolution, and perhaps SiLU, in one CPU kernel."""
+    """A 1x1 or 3x3 convolution padded by half its size, and perhaps SiLU, in one CPU kernel.
 
+    `pixels`, the number of output pixels to expect, chooses the algorithm.
+    """
+
+    weight: Tensor
+    bias: Tensor | None
     arranged: Tensor
 
-    def __init__(self, conv: nn.Conv2d, pixels: int, silu: bool) -> None:
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, stride: int, pixels: int, silu: bool
+    ) -> None:
         super().__init__()
-        self.conv, self.silu = conv, silu
-        self.register_buffer("arranged", dense_conv.arrange(conv, pixels), persistent=False)
+        self.stride, self.pixels, self.silu = stride, pixels, silu
+        self.register_buffer("weight", weight.detach())
+        self.register_buffer("bias", None if bias is None else bias.detach())
+        arranged = dense_conv.arrange(self.weight, stride, pixels)
+        self.register_buffer("arranged", arranged, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        conv, arranged = self.conv, self.arranged
-        if dense_conv.accepts(x, arranged):
-            return dense_conv.dense_conv(x, arranged, conv.bias, conv.stride[0], self.silu)
-        return F.silu(conv(x)) if self.silu else conv(x)
+        if dense_conv.accepts(x, self.arranged):
+            return dense_conv.dense_conv(x, self.arranged, self.bias, self.stride, self.silu)
+        y = F.conv2d(x, self.weight, self.bias, self.stride, self.weight.shape[-1] // 2)
+        return F.silu(y) if self.silu else y
 
 
 def fuse_dense_convs(graph: fx.GraphModule) -> None:
@@ -44,7 +54,8 @@ def fuse_dense_convs(graph: fx.GraphModule) -> None:
             continue
         user = next(iter(node.users), None)
         silu = is_private(node) and (layer(user, nn.SiLU) is not None or calls(user, F.silu))
-        fused = DenseConv(conv, node.meta["shape"].numel() // conv.out_channels, silu)
+        pixels = node.meta["shape"].numel() // conv.out_channels
+        fused = DenseConv(conv.weight, conv.bias, conv.stride[0], pixels, silu)
         replace([user, node] if user and silu else [node], fused, *node.args)
 
 

@@ -1,57 +1,52 @@
-"""The layers of a frozen spiking network."""
+"""The layers of a frozen spiking network. Each keeps its arguments, plain data, by their names."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uwkernels.nn import IF, SeBN, SpikeConv2d
 from uwkernels.ops import PackedSpikes
 from uwkernels.ops.checks import check_operand
 from uwkernels.ops.neuron.packed import fire_and_pack
 from uwkernels.ops.packing.channels import Form
 from uwkernels.ops.packing.registration import as_packed
-from uwkernels.ops.sebn.reference import scale_and_shift
 from uwkernels.ops.spike_conv.forward import arrange, fused_conv
-from uwkernels.ops.spike_conv.registration import check_input, make_geometry
+from uwkernels.ops.spike_conv.geometry import Geometry
+from uwkernels.ops.spike_conv.registration import check_input
 
 
 class _Epilogue(nn.Module):
-    """A norm as a scale and a shift for each step and channel, and perhaps a neuron."""
+    """A scale and a shift, float32 `[T, C]` or `[1, C]`, and perhaps a neuron's `Rule`."""
 
     scale: Tensor | None
     shift: Tensor | None
 
-    def __init__(self, norm: SeBN | None, bias: Tensor | None, neuron: IF | None) -> None:
+    def __init__(
+        self, scale: Tensor | None, shift: Tensor | None, rule: Sequence[float] | None
+    ) -> None:
         super().__init__()
-        self.rule = None if neuron is None else list(neuron.rule())
-        self.has_norm = norm is not None
-        scale = shift = None
-        if norm is not None:
-            mean = norm.running_mean if bias is None else norm.running_mean - bias
-            tables = mean.float(), norm.running_var.float(), norm.weight.float(), norm.bias.float()
-            scale, shift = scale_and_shift(*tables, norm.n, norm.eps)
-        elif bias is not None:
-            shift = bias.float()[None]
-            scale = torch.ones_like(shift)
         self.register_buffer("scale", scale)
         self.register_buffer("shift", shift)
+        self.rule = None if rule is None else list(rule)
 
     def _checked(self, shape: Any, device: torch.device, shortcut: Tensor | None) -> Tensor | None:
         """The shortcut, broadcast to the currents' shape."""
-        if self.has_norm:
-            check_operand("sebn", "weight ([T, C])", self.scale, (shape[0], shape[2]), device)
+        if self.scale is not None:
+            steps = 1 if self.scale.shape[0] == 1 else shape[0]
+            check_operand("sebn", "weight ([T, C])", self.scale, (steps, shape[2]), device)
         return None if shortcut is None else shortcut.expand(shape)
 
 
 class PackedNeuron(_Epilogue):
-    """Norm, shortcut, firing and packing."""
+    """Norm, shortcut, firing and packing. With `repeat`, one step drives so many."""
 
-    def __init__(self, norm: SeBN | None, neuron: IF, repeat: int | None) -> None:
-        super().__init__(norm, None, neuron)
+    def __init__(
+        self, scale: Tensor | None, shift: Tensor | None, rule: Sequence[float], repeat: int | None
+    ) -> None:
+        super().__init__(scale, shift, rule)
         self.repeat = repeat
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> PackedSpikes:
@@ -64,37 +59,46 @@ class PackedNeuron(_Epilogue):
 
 
 class FusedConv(_Epilogue):
-    """Spike convolution, norm and shortcut; with a neuron, also firing and packing."""
+    """Spike convolution, norm and shortcut; with a `rule`, also firing and packing.
+
+    `weight` is `[1, out, in / groups, kh, kw]`, and `geometry` holds the numbers of a `Geometry`.
+    """
 
     weight: Tensor
 
     def __init__(
-        self, conv: SpikeConv2d, norm: SeBN | None, neuron: IF | None, dtype: torch.dtype
+        self,
+        weight: Tensor,
+        geometry: Sequence[int],
+        scale: Tensor | None,
+        shift: Tensor | None,
+        rule: Sequence[float] | None,
     ) -> None:
-        super().__init__(norm, conv.bias, neuron)
-        options: Any = conv.stride, conv.padding, conv.dilation, conv.groups
-        self.shape = make_geometry(conv.weight, *options)
-        self.register_buffer("weight", conv.weight.to(dtype, copy=True)[None])
-        self.arranged = arrange(self.weight, self.shape, self.weight.dtype)
+        super().__init__(scale, shift, rule)
+        self.geometry = Geometry(*geometry)
+        self.register_buffer("weight", weight)
+        self._arrange()
+
+    def _arrange(self) -> None:
+        self.arranged = arrange(self.weight, self.geometry, self.weight.dtype)
 
     def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
-        self.arranged = arrange(
-            self.weight, self.shape, self.weight.dtype
-        )  # each device has its own order
+        self._arrange()  # each device has its own order
         return self
 
     def forward(
         self, spikes: Tensor | PackedSpikes, shortcut: Tensor | None = None
     ) -> Tensor | PackedSpikes:
-        check_input(spikes, self.weight[0], self.shape)
+        shape = self.geometry
+        check_input(spikes, self.weight[0], shape)
         words = as_packed("spike_conv2d", spikes).words
-        shortcut = self._checked(self.shape.output_shape(words), words.device, shortcut)
+        shortcut = self._checked(shape.output_shape(words), words.device, shortcut)
         out = fused_conv(
             words, self.weight, self.arranged, self.scale, self.shift, shortcut,
-            list(self.shape), self.rule,
+            list(shape), self.rule,
         )  # fmt: skip
-        return out if self.rule is None else PackedSpikes(out, self.shape.out_channels)
+        return out if self.rule is None else PackedSpikes(out, shape.out_channels)
 
 
 class SeparableMaxPool(nn.Module):

@@ -7,9 +7,10 @@ import torch
 from torch import fx, nn
 
 from uwkernels import ops
+from uwkernels.freezing.folding import fold_conv, fold_neuron, is_norm
 from uwkernels.freezing.layers import FusedConv, PackedNeuron, SeparableMaxPool
 from uwkernels.freezing.tracing import calls, is_private, layer, replace
-from uwkernels.nn import IF, LIF, PerStep, SeBN, SpikeConv2d, SpikeDenoiser
+from uwkernels.nn import IF, LIF, PerStep, SpikeConv2d, SpikeDenoiser
 
 
 def fuse_spiking_layers(graph: fx.GraphModule, dtype: torch.dtype) -> None:
@@ -20,7 +21,7 @@ def fuse_spiking_layers(graph: fx.GraphModule, dtype: torch.dtype) -> None:
     # Backwards, so that a neuron claims its norm and convolution before they are fused alone.
     packed: set[fx.Node] = set()
     for node in reversed(graph.graph.nodes):
-        if _is_maps(node) and layer(node, IF, LIF, SeBN, SpikeConv2d) is not None:
+        if _is_maps(node) and (layer(node, IF, LIF) is not None or _is_linear(node)):
             fused = _fuse(node, dtype)
             if fused is not None and layer(fused, FusedConv, PackedNeuron).rule is not None:
                 packed.add(fused)
@@ -40,6 +41,10 @@ def _is_maps(node: Any) -> bool:
     """A `[T, N, C, H, W]` tensor that nothing changes in place."""
     meta = node.meta if isinstance(node, fx.Node) else {}
     return len(meta.get("shape", ())) == 5 and not meta.get("changed")
+
+
+def _is_linear(node: Any) -> bool:
+    return layer(node, SpikeConv2d) is not None or is_norm(layer(node))
 
 
 def _fuse(last: fx.Node, dtype: torch.dtype) -> fx.Node | None:
@@ -69,14 +74,14 @@ def _fuse(last: fx.Node, dtype: torch.dtype) -> fx.Node | None:
         repeat = node.args[1]
         take()
     if neuron is not None and _is_sum(node) and available():
-        main, shortcut = sorted(node.args, key=lambda term: layer(term, SeBN, SpikeConv2d) is None)
+        main, shortcut = sorted(node.args, key=lambda term: not _is_linear(term))
         take(main)
-    norm = take_layer(SeBN)
+    norm = take_layer() if is_norm(layer(node)) else None
     conv = take_layer(SpikeConv2d) if repeat is None else None
     if conv is not None:
-        return replace(chain, FusedConv(conv, norm, neuron, dtype), node, shortcut)
+        return replace(chain, fold_conv(conv, norm, neuron, dtype), node, shortcut)
     if neuron is not None:
-        return replace(chain, PackedNeuron(norm, neuron, repeat), node, shortcut)
+        return replace(chain, fold_neuron(norm, neuron, repeat), node, shortcut)
     return None
 
 

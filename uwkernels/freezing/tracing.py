@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, fx, nn
 
 from uwkernels import ops
+from uwkernels.freezing.folding import is_norm
 from uwkernels.nn import PerStep, WTConv2d
 from uwkernels.nn.sebn import has_hooks
 
@@ -34,6 +35,7 @@ class _Tracer(fx.Tracer):
         return (
             module in self.opaque
             or isinstance(module, PerStep | WTConv2d)
+            or is_norm(module)
             or has_hooks(module)
             or _keeps_state(module)
             or next(module.children(), None) is None
@@ -100,11 +102,12 @@ def observe(graph: fx.GraphModule, example: Tensor) -> None:
 
 
 def layer(node: Any, *kinds: type) -> Any:
-    """The module that `node` calls, if it is exactly of one of these kinds."""
+    """The module that `node` calls, if it is exactly of one of these kinds, or none is given."""
     if not isinstance(node, fx.Node) or node.op != "call_module":
         return None
     module = node.graph.owning_module.get_submodule(str(node.target))  # type: ignore[union-attr]
-    return module if type(module) in kinds and not has_hooks(module) and not node.kwargs else None
+    fits = not kinds or type(module) in kinds
+    return module if fits and not has_hooks(module) and not node.kwargs else None
 
 
 def calls(node: Any, *targets: Any) -> bool:

@@ -26,15 +26,9 @@ def suits(conv: nn.Conv2d) -> bool:
     )
 
 
-def arrange(conv: nn.Conv2d, pixels: int) -> Tensor:
+def arrange(weight: Tensor, stride: int, pixels: int) -> Tensor:
     """`[taps, out / 16, in, 16]`; or Winograd's 36 points, if so many output pixels repay them."""
-    weight = conv.weight
-    if (
-        conv.kernel_size[0] == 3
-        and conv.stride[0] == 1
-        and conv.in_channels % 16 == 0
-        and pixels >= 256
-    ):
+    if weight.shape[-1] == 3 and stride == 1 and weight.shape[1] % 16 == 0 and pixels >= 256:
         matrix = torch.tensor(_FILTER_TRANSFORM, dtype=torch.float64) / 24
         return _in_bands((matrix @ weight.double() @ matrix.T).to(weight.dtype))
     return _in_bands(weight)
