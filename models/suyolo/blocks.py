@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from suyolo.norms import Norms
 from uwkernels import ops
 from uwkernels.nn import IF, NormFire, PerStep, SeBN, SpikeConv2d
 
@@ -24,15 +25,15 @@ def conv(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1)
 
 
 class Unit(nn.Module):
-    """Convolution, SeBN and neuron."""
+    """Convolution, norm and neuron."""
 
     def __init__(
-        self, inputs: int, outputs: int, steps: int, size: int = 3, stride: int = 1,
+        self, inputs: int, outputs: int, norm: Norms, size: int = 3, stride: int = 1,
         groups: int = 1, n: int = 1,
     ) -> None:  # fmt: skip
         super().__init__()
         self.conv = conv(inputs, outputs, size, stride, groups)
-        self.fire = NormFire(SeBN(outputs, steps, n), neuron(), packed=True)
+        self.fire = NormFire(norm(outputs, n), neuron(), packed=True)
 
     def forward(self, spikes: Spikes, shortcut: Tensor | None = None) -> Spikes:
         return self.fire(self.conv(spikes), shortcut)
@@ -54,12 +55,12 @@ class Encoder(nn.Module):
 class SUBlock1(nn.Module):
     """Halves the size and doubles the channels."""
 
-    def __init__(self, channels: int, steps: int) -> None:
+    def __init__(self, channels: int, norm: Norms) -> None:
         super().__init__()
         self.halves = (channels, channels)
-        self.entry = Unit(channels, 2 * channels, steps, stride=2)
-        self.inner = Unit(channels, channels, steps, n=2)
-        self.shortcut = nn.Sequential(conv(channels, channels, 1, 2), SeBN(channels, steps, n=2))
+        self.entry = Unit(channels, 2 * channels, norm, stride=2)
+        self.inner = Unit(channels, channels, norm, n=2)
+        self.shortcut = nn.Sequential(conv(channels, channels, 1, 2), norm(channels, n=2))
 
     def forward(self, spikes: Spikes) -> Spikes:
         waiting, active = ops.split_channels(self.entry(spikes), self.halves)
@@ -69,11 +70,11 @@ class SUBlock1(nn.Module):
 class SUBlock2(nn.Module):
     """Fuses features in the neck."""
 
-    def __init__(self, inputs: int, outputs: int, steps: int) -> None:
+    def __init__(self, inputs: int, outputs: int, norm: Norms) -> None:
         super().__init__()
         self.halves = (outputs // 2, outputs // 2)
-        self.entry = Unit(inputs, outputs, steps, size=1)
-        self.inner = Unit(outputs // 2, outputs // 2, steps)
+        self.entry = Unit(inputs, outputs, norm, size=1)
+        self.inner = Unit(outputs // 2, outputs // 2, norm)
 
     def forward(self, spikes: Spikes) -> Spikes:
         waiting, active = ops.split_channels(self.entry(spikes), self.halves)
@@ -81,18 +82,24 @@ class SUBlock2(nn.Module):
 
 
 class SpikeSPP(nn.Module):
-    """Pools currents, not spikes: a maximum over bits would be nearly all ones."""
+    """Pools currents, not spikes: a maximum over bits would be nearly all ones.
 
-    def __init__(self, channels: int, steps: int) -> None:
+    Without `pool_first` it pools the spikes, as in the paper's Table 6.
+    """
+
+    def __init__(self, channels: int, norm: Norms, pool_first: bool = True) -> None:
         super().__init__()
+        self.pool_first = pool_first
         half = channels // 2
-        self.entry = nn.Sequential(conv(channels, half, 1), SeBN(half, steps))
+        self.entry = nn.Sequential(conv(channels, half, 1), norm(half))
         self.pool = PerStep(nn.MaxPool2d(5, 1, 2))
         self.neuron = neuron()
-        self.exit = Unit(3 * half, channels, steps, size=1)
+        self.exit = Unit(3 * half, channels, norm, size=1)
 
     def forward(self, spikes: Spikes) -> Spikes:
-        currents = self.entry(spikes)
-        pooled = self.pool(currents)
-        scales = (currents, pooled, self.pool(pooled))
-        return self.exit(ops.concat_channels([self.neuron(scale) for scale in scales]))
+        first = self.entry(spikes) if self.pool_first else self.neuron(self.entry(spikes))
+        pooled = self.pool(first)
+        scales = [first, pooled, self.pool(pooled)]
+        if self.pool_first:
+            scales = [self.neuron(scale) for scale in scales]
+        return self.exit(ops.concat_channels(scales))

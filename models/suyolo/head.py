@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from suyolo.blocks import Spikes, Unit, conv
-from uwkernels.nn import SeBN, SpikeConv2d
+from suyolo.norms import Norms
+from uwkernels.nn import SpikeConv2d
 
 BOX_CHANNELS = 4 * 16  # a distribution over 16 bins for each side
 
@@ -14,11 +15,11 @@ BOX_CHANNELS = 4 * 16  # a distribution over 16 bins for each side
 class PotentialReadout(nn.Module):
     """The paper's form: the potential of a neuron that never fires, after SeBN with n = T."""
 
-    def __init__(self, inputs: int, outputs: int, steps: int, bias: Tensor) -> None:
+    def __init__(self, inputs: int, outputs: int, norm: Norms, bias: Tensor) -> None:
         super().__init__()
         self.conv = conv(inputs, outputs, 1)
-        self.norm = SeBN(outputs, steps, n=steps)
-        self.norm.bias = nn.Parameter(bias.repeat(steps, 1) / steps)
+        self.norm = norm(outputs, n=norm.steps)
+        self.norm.bias = nn.Parameter(bias.expand_as(self.norm.bias) / norm.steps)
 
     def forward(self, spikes: Spikes) -> Tensor:
         return self.norm(self.conv(spikes)).sum(0)
@@ -27,7 +28,7 @@ class PotentialReadout(nn.Module):
 class MeanReadout(nn.Module):
     """The form that the authors released: the mean current."""
 
-    def __init__(self, inputs: int, outputs: int, steps: int, bias: Tensor) -> None:
+    def __init__(self, inputs: int, outputs: int, norm: Norms, bias: Tensor) -> None:
         super().__init__()
         self.conv = SpikeConv2d(inputs, outputs, 1)
         self.conv.bias = nn.Parameter(bias)
@@ -40,21 +41,21 @@ READOUTS = {"potential": PotentialReadout, "mean": MeanReadout}
 
 
 class Head(nn.Module):
-    def __init__(self, channels: int, classes: int, stride: int, steps: int, readout: str) -> None:
+    def __init__(self, channels: int, classes: int, stride: int, norm: Norms, readout: str) -> None:
         super().__init__()
         hidden = min(channels, BOX_CHANNELS)
         prior = math.log(5 / classes / (640 / stride) ** 2)  # five objects in 640 x 640 pixels
         # A flat start would predict boxes 15 cells wide, which overlap few objects enough to learn.
         small_boxes = -0.5 * torch.arange(16).repeat(4)
         self.boxes = nn.Sequential(
-            Unit(channels, hidden, steps),
-            Unit(hidden, hidden, steps, groups=4),
-            READOUTS[readout](hidden, BOX_CHANNELS, steps, small_boxes),
+            Unit(channels, hidden, norm),
+            Unit(hidden, hidden, norm, groups=4),
+            READOUTS[readout](hidden, BOX_CHANNELS, norm, small_boxes),
         )
         self.classes = nn.Sequential(
-            Unit(channels, channels, steps),
-            Unit(channels, channels, steps),
-            READOUTS[readout](channels, classes, steps, torch.full((classes,), prior)),
+            Unit(channels, channels, norm),
+            Unit(channels, channels, norm),
+            READOUTS[readout](channels, classes, norm, torch.full((classes,), prior)),
         )
 
     def forward(self, spikes: Spikes) -> Tensor:

@@ -1,9 +1,13 @@
 """The network."""
 
+from collections.abc import Collection
+
 from torch import Tensor, nn
 
 from suyolo.blocks import Encoder, SpikeSPP, SUBlock1, SUBlock2, Unit
+from suyolo.filters import FILTERS, ImageFilter
 from suyolo.head import READOUTS, Head
+from suyolo.norms import NORMS, Norms
 from uwkernels import ops
 from uwkernels.nn import SpikeDenoiser
 
@@ -20,10 +24,16 @@ class _CheckImages(nn.Module):
         return images
 
 
+def _check_choice(what: str, got: object, choices: Collection[object]) -> None:
+    if got not in choices:
+        raise ValueError(f"SUYOLO: expected {what} in {list(choices)}, got {got!r}")
+
+
 class SUYOLO(nn.Module):
     """RGB `[N, 3, H, W]` in [0, 1], sides a multiple of 16, to raw maps `[N, 64 + classes, h, w]`.
 
     `width` scales the channels: the encoder has `64 * width`, rounded to a multiple of 8.
+    `denoise` is the spike denoiser, nothing, or a "mean" or "gaussian" filter in its place.
     """
 
     strides = (8, 16)
@@ -34,7 +44,9 @@ class SUYOLO(nn.Module):
         width: float = 1.0,
         time_steps: int = 4,
         readout: str = "potential",
-        denoise: bool = True,
+        denoise: bool | str = True,
+        norm: str = "sebn",
+        pool_first: bool = True,
     ) -> None:
         super().__init__()
         if not (num_classes >= 1 and width > 0 and time_steps >= 1):
@@ -42,25 +54,30 @@ class SUYOLO(nn.Module):
                 "SUYOLO: expected positive num_classes, width and time_steps, "
                 f"got {num_classes}, {width} and {time_steps}"
             )
-        if readout not in READOUTS:
-            raise ValueError(f"SUYOLO: expected a readout in {list(READOUTS)}, got {readout!r}")
-        c, steps = 8 * max(1, round(8 * width)), time_steps
+        _check_choice("a readout", readout, READOUTS)
+        _check_choice("denoise", denoise, [True, False, *FILTERS])
+        _check_choice("a norm", norm, NORMS)
+        c, norms = 8 * max(1, round(8 * width)), Norms(norm, time_steps)
         self.check = _CheckImages()
-        self.encoder = Encoder(c, steps)
-        self.denoiser = SpikeDenoiser() if denoise else nn.Identity()
+        self.filter = ImageFilter(denoise) if isinstance(denoise, str) else None
+        self.encoder = Encoder(c, time_steps)
+        self.denoiser = SpikeDenoiser() if denoise and self.filter is None else nn.Identity()
         self.to_stride8 = nn.Sequential(
-            Unit(c, c, steps, stride=2), SUBlock1(c, steps), SUBlock1(2 * c, steps)
+            Unit(c, c, norms, stride=2), SUBlock1(c, norms), SUBlock1(2 * c, norms)
         )
-        self.to_stride16 = nn.Sequential(SUBlock1(4 * c, steps), SpikeSPP(8 * c, steps))
-        self.fuse_fine = SUBlock2(12 * c, 4 * c, steps)
-        self.down = Unit(4 * c, 4 * c, steps, stride=2)
-        self.fuse_coarse = SUBlock2(12 * c, 4 * c, steps)
+        self.to_stride16 = nn.Sequential(SUBlock1(4 * c, norms), SpikeSPP(8 * c, norms, pool_first))
+        self.fuse_fine = SUBlock2(12 * c, 4 * c, norms)
+        self.down = Unit(4 * c, 4 * c, norms, stride=2)
+        self.fuse_coarse = SUBlock2(12 * c, 4 * c, norms)
         self.heads = nn.ModuleList(
-            Head(4 * c, num_classes, stride, steps, readout) for stride in self.strides
+            Head(4 * c, num_classes, stride, norms, readout) for stride in self.strides
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        fine = self.to_stride8(self.denoiser(self.encoder(self.check(images))))
+        images = self.check(images)
+        if self.filter is not None:
+            images = self.filter(images)
+        fine = self.to_stride8(self.denoiser(self.encoder(images)))
         coarse = self.to_stride16(fine)
         fine = self.fuse_fine(ops.concat_channels([ops.upsample_spikes(coarse, 2), fine]))
         coarse = self.fuse_coarse(ops.concat_channels([self.down(fine), coarse]))

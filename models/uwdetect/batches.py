@@ -1,6 +1,7 @@
 """An endless, seeded stream of augmented training batches."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from uwdetect.augment import Labelled, augment
+from uwdetect.config import TrainConfig
 from uwdetect.dataset import Sample
 from uwdetect.images import extent, fit, read_image
 from uwdetect.terminal import progress_bar
@@ -56,24 +58,46 @@ class ImageCache:
         return Labelled(image, sample.fractions * extent(image), sample.labels)
 
 
+def repeat_factors(samples: Sequence[Sample], balance: float) -> np.ndarray:
+    """How often each image comes up in a pass, which its rarest class decides.
+
+    A class that is in k times fewer images than the commonest one has the factor `k ** balance`.
+    """
+    classes = [set(sample.labels.tolist()) for sample in samples]
+    images = Counter(label for present in classes for label in present)
+    most = max(images.values(), default=1)
+    rarest = [min((images[label] for label in present), default=most) for present in classes]
+    return (most / np.array(rarest)) ** balance
+
+
 class Order(NamedTuple):
     """Everything that decides a batch, so that any worker makes the same one."""
 
-    indices: list[int]
-    seed: tuple[int, int]
+    step: int
+    slots: list[tuple[int, int]]  # a place in the step's images, and the sample that goes there
     mosaic: bool
 
 
 class BatchMaker(Dataset[tuple[Tensor, Targets]]):
-    def __init__(self, cache: ImageCache) -> None:
-        self.cache = cache
+    def __init__(self, cache: ImageCache, config: TrainConfig) -> None:
+        self.cache, self.config = cache, config
+        self.factors = repeat_factors(cache.samples, config.balance)
+        self.cumulative = self.factors.cumsum()
+
+    def indices(self) -> Iterator[int]:
+        """Shuffled passes over the samples, with the repeat factors rounded at random."""
+        rng = np.random.default_rng(self.config.seed)
+        while True:
+            repeats = (self.factors + rng.random(len(self.factors))).astype(int)
+            yield from rng.permutation(np.arange(len(repeats)).repeat(repeats)).tolist()
 
     def __getitem__(self, order: Order) -> tuple[Tensor, Targets]:
-        rng = np.random.default_rng(order.seed)
         items = []
-        for index in order.indices:
-            others = rng.integers(len(self.cache), size=3).tolist() if order.mosaic else []
-            items.append(augment([self.cache[i] for i in (index, *others)], self.cache.size, rng))
+        for place, index in order.slots:
+            rng = np.random.default_rng((self.config.seed, order.step + 1, place))
+            draws = rng.uniform(0, self.cumulative[-1], 3 if order.mosaic else 0)
+            sources = [self.cache[i] for i in (index, *self.cumulative.searchsorted(draws))]
+            items.append(augment(sources, self.cache.size, self.config, rng))
         images, boxes, labels = zip(*items, strict=True)
         owners = np.repeat(np.arange(len(items)), [len(part) for part in labels])
         targets = (owners, np.concatenate(boxes), np.concatenate(labels))
@@ -82,22 +106,22 @@ class BatchMaker(Dataset[tuple[Tensor, Targets]]):
 
 def training_batches(
     cache: ImageCache,
-    batch: int,
-    seed: int,
+    config: TrainConfig,
     mosaic: Callable[[int], bool],
     workers: int = 0,
     pin: bool = False,
 ) -> Iterator[tuple[Tensor, Targets]]:
     """uint8 `[batch, size, size, 3]` images and their boxes. `mosaic` is asked for each step."""
+    maker = BatchMaker(cache, config)
 
     def orders() -> Iterator[Order]:
-        rng = np.random.default_rng(seed)
-        indices = (i for _ in itertools.count() for i in rng.permutation(len(cache)).tolist())
+        indices = maker.indices()
         for step in itertools.count():
-            yield Order(list(itertools.islice(indices, batch)), (seed, step + 1), mosaic(step))
+            slots = list(enumerate(itertools.islice(indices, config.batch)))
+            yield Order(step, slots, mosaic(step))
 
     loader = DataLoader(
-        BatchMaker(cache),
+        maker,
         batch_size=None,
         sampler=orders(),
         num_workers=workers,

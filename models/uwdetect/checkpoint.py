@@ -6,7 +6,8 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from uwdetect.config import SUYOLOConfig, check_size, model_config
 from uwdetect.errors import InputError
@@ -17,7 +18,8 @@ FORMAT_VERSION = 1
 BEST, LAST = "best.safetensors", "last.safetensors"
 
 
-def save(network: Network, path: Path) -> None:
+def save(network: Network, path: Path, half: bool = False) -> None:
+    """`half` stores convolution weights as float16, which about halves the file."""
     header = {
         "format_version": FORMAT_VERSION,
         "model": network.config.name,
@@ -26,10 +28,19 @@ def save(network: Network, path: Path) -> None:
         "size": network.size,
     }
     tensors = {key: value.cpu().contiguous() for key, value in network.state_dict().items()}
+    if half:
+        tensors = {key: _halved(value) for key, value in tensors.items()}
     write_atomically(path, safetensors.torch.save(tensors, {"uwdetect": json.dumps(header)}))
 
 
-def load(path: Path, denoise: bool | None = None) -> Network:
+def _halved(tensor: Tensor) -> Tensor:
+    # The norms' tables are small, and an error in one would move a whole channel.
+    limits = torch.finfo(torch.float16)
+    fits = tensor.ndim >= 4 and limits.tiny <= tensor.abs().max() <= limits.max
+    return tensor.half() if fits else tensor
+
+
+def load(path: Path, denoise: bool | str | None = None) -> Network:
     """The saved network, on the CPU and in evaluation mode. `denoise` overrides SU-YOLO's."""
     try:
         with safetensors.safe_open(path, "pt") as file:
@@ -43,6 +54,8 @@ def load(path: Path, denoise: bool | None = None) -> Network:
         )
     if denoise is not None and header.get("model") != SUYOLOConfig.name:
         raise InputError(f"{path}: only SU-YOLO has a denoiser")
+    if denoise is not None:
+        SUYOLOConfig(denoise=denoise)  # a bad value is not the file's fault
 
     try:
         override = {} if denoise is None else {"denoise": denoise}

@@ -32,17 +32,35 @@ def _check_positive(config: object, *names: str) -> None:
         require(value is None or 0 < value < math.inf, name, "greater than 0", value)
 
 
+def _check_range(config: object, highest: float, *names: str) -> None:
+    for name in names:
+        value = getattr(config, name)
+        expected = "0 or more" if highest == math.inf else f"from 0 to {highest}"
+        require(
+            value is None or (0 <= value <= highest and value < math.inf), name, expected, value
+        )
+
+
+def _check_choice(config: object, name: str, *choices: object) -> None:
+    value = getattr(config, name)
+    require(value in choices, name, " or ".join(map(str, choices)), value)
+
+
 @dataclass(frozen=True)
 class SUYOLOConfig:
     name: ClassVar[str] = "suyolo"
     width: float = 1.0
     time_steps: int = 4
     readout: str = "potential"
-    denoise: bool = True
+    denoise: bool | str = True  # or a filter in the denoiser's place
+    norm: str = "sebn"
+    pool_first: bool = True
 
     def __post_init__(self) -> None:
         _check_positive(self, "width", "time_steps")
-        require(self.readout in ("potential", "mean"), "readout", "potential or mean", self.readout)
+        _check_choice(self, "readout", "potential", "mean")
+        _check_choice(self, "denoise", True, False, "mean", "gaussian")
+        _check_choice(self, "norm", "sebn", "bn", "tdbn", "tebn")
 
 
 @dataclass(frozen=True)
@@ -72,8 +90,31 @@ def model_config(name: str, **options: Any) -> ModelConfig:
     return MODELS[name](**options)
 
 
-@dataclass(frozen=True)
-class TrainConfig:
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    """How far training images are changed at random. Each strength counts in both directions."""
+
+    scale: tuple[float, float] = (0.6, 1.5)  # the smallest and largest factor
+    translate: float = 0.1  # how far a lone image may slide off the canvas, as a fraction of it
+    degrees: float = 0.0
+    shear: float = 0.0  # degrees
+    hsv_h: float = 0.015  # of the colour circle
+    hsv_s: float = 0.5
+    hsv_v: float = 0.35
+    fliplr: float = 0.5  # a probability
+    flipud: float = 0.0
+
+    def __post_init__(self) -> None:
+        pair = isinstance(self.scale, tuple | list) and len(self.scale) == 2
+        valid = pair and 0 < self.scale[0] <= self.scale[1] < math.inf
+        require(valid, "scale", "two positive factors, the smaller first", self.scale)
+        _check_range(self, 1, "translate", "hsv_h", "hsv_s", "hsv_v", "fliplr", "flipud")
+        _check_range(self, 180, "degrees")
+        _check_range(self, 30, "shear")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Augmentation):
     """A run ends at `epochs` or `minutes`, whichever comes first; given neither, at 50 epochs."""
 
     epochs: int | None = None
@@ -83,16 +124,16 @@ class TrainConfig:
     lr: float = 5e-3
     weight_decay: float = 0.05
     mosaic: float = 0.85  # the fraction of the run, from its start, that trains on mosaics
+    balance: float = 0.0  # how much more often images of rare classes are drawn
     val_every: int | None = None  # epochs; by default the fewest that make 300 steps
     workers: int | None = None  # by default none on a CPU, where the model needs the cores
     cache_gb: float = 4.0
     seed: int = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_size(self.size)
         _check_positive(self, "epochs", "minutes", "batch", "lr", "val_every")
-        for name in ("weight_decay", "workers", "cache_gb"):
-            value = getattr(self, name)
-            require(value is None or value >= 0, name, "0 or more", value)
-        require(0 <= self.mosaic <= 1, "mosaic", "from 0 to 1", self.mosaic)
+        _check_range(self, math.inf, "weight_decay", "workers", "cache_gb")
+        _check_range(self, 1, "mosaic", "balance")
         require(0 <= self.seed < 2**63, "seed", "from 0 to 2^63 - 1", self.seed)

@@ -1,23 +1,27 @@
 """The detection loss of both networks."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import complete_box_iou_loss
 
-from uwdetect.assign import assign
+from uwdetect.assign import assign, overlap
 from uwdetect.batches import Targets
 from uwdetect.decode import BINS, flatten, to_boxes
 from uwdetect.slide import EMASlideLoss
 
 TERMS = ("box", "class", "dfl")
 BOX_GAIN, CLASS_GAIN, DFL_GAIN = 7.5, 0.5, 1.5
+EPSILON = 1e-7
 
 
 class DetectionLoss(nn.Module):
-    """CIoU, binary cross-entropy and distribution focal loss on task-aligned targets."""
+    """CIoU, binary cross-entropy and distribution focal loss on task-aligned targets.
+
+    No shape depends on a tensor's values, so the host never waits for a GPU here.
+    """
 
     def __init__(self, strides: Sequence[int], slide: bool = False) -> None:
         super().__init__()
@@ -28,23 +32,40 @@ class DetectionLoss(nn.Module):
         """The three `TERMS`, weighted; their sum is the loss."""
         sides, logits, centres, strides = flatten(maps, self.strides)
         with torch.no_grad():
-            positives = assign(
+            cells, slots, won, weights = assign(
                 to_boxes(sides, centres, strides), logits.sigmoid(), centres, targets
             )
-        images, truth, labels = (column[positives.boxes] for column in targets)
-        cells, weights = positives.cells, positives.scores
-        sides, centres, strides = sides[images, cells], centres[cells], strides[cells]
+        sides = sides.flatten(0, 1).index_select(0, slots.flatten()).unflatten(0, slots.shape)
+        truth, centres, strides = targets.boxes[:, None], centres[cells], strides[cells]
 
-        box = complete_box_iou_loss(to_boxes(sides, centres, strides), truth)
-        distances = torch.cat([centres - truth[:, :2], truth[:, 2:] - centres], 1) / strides
-        dfl = distribution_focal_loss(sides, distances).mean(1)
+        box = complete_iou_loss(to_boxes(sides, centres, strides), truth)
+        distances = torch.cat([centres - truth[..., :2], truth[..., 2:] - centres], -1) / strides
+        dfl = distribution_focal_loss(sides, distances).mean(-1)
 
-        goal = torch.zeros_like(logits).index_put_((images, cells, labels), weights)
-        emphasis = None if self.slide is None else self.slide(goal, 1 - box)
+        with torch.no_grad():
+            goal = logits.new_zeros(logits.shape)
+            entries = slots * logits.shape[-1] + targets.labels[:, None]
+            goal.view(-1).scatter_add_(0, entries.flatten(), weights.flatten())
+            mass, positives, ious = torch.stack([weights, won, (1 - box) * won]).sum((1, 2))
+            emphasis = None if self.slide is None else self.slide(goal, ious, positives)
         classes = F.binary_cross_entropy_with_logits(logits, goal, emphasis, reduction="sum")
 
-        terms = [BOX_GAIN * box @ weights, CLASS_GAIN * classes, DFL_GAIN * dfl @ weights]
-        return torch.stack(terms) / weights.sum().clamp(min=1)
+        box, dfl = (box * weights).sum(), (dfl * weights).sum()
+        terms = [BOX_GAIN * box, CLASS_GAIN * classes, DFL_GAIN * dfl]
+        return torch.stack(terms) / mass.clamp(min=1)
+
+
+def complete_iou_loss(boxes: Tensor, truth: Tensor) -> Tensor:
+    """1 - CIoU. torchvision's indexes by masks, each of which waits for a GPU."""
+    (low, high), (true_low, true_high) = boxes.chunk(2, -1), truth.chunk(2, -1)
+    miss = 1 - overlap(boxes, truth)
+    diagonal = (high.maximum(true_high) - low.minimum(true_low)).square().sum(-1)
+    distance = (low + high - (true_low + true_high)).square().sum(-1) / 4
+    slope = torch.atan2(*(high - low + EPSILON).unbind(-1))
+    aspect = (slope - torch.atan2(*(true_high - true_low).unbind(-1))).square() * (4 / math.pi**2)
+    with torch.no_grad():
+        alpha = aspect / (miss + aspect + EPSILON)
+    return miss + distance / diagonal + alpha * aspect
 
 
 def distribution_focal_loss(sides: Tensor, distances: Tensor) -> Tensor:

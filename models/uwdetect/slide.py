@@ -19,11 +19,12 @@ class EMASlideLoss(nn.Module):
         self.register_buffer("updates", torch.tensor(0))
 
     @torch.no_grad()
-    def forward(self, targets: Tensor, ious: Tensor) -> Tensor:
-        """One weight per soft target score. In training, `ious` first move the threshold."""
-        if self.training and len(ious):
-            self.updates += 1
-            decay = DECAY * -torch.expm1(-self.updates / TAU)
-            self.sigma.lerp_(ious.mean(), 1 - decay)
+    def forward(self, targets: Tensor, iou_sum: Tensor, positives: Tensor) -> Tensor:
+        """One weight per soft target score. In training, any positives first move the threshold."""
+        if self.training:
+            seen = positives > 0
+            self.updates += seen
+            decay = -DECAY * torch.expm1(self.updates / -TAU)
+            self.sigma.lerp_(iou_sum / positives.clamp(min=1), (1 - decay) * seen)
         sigma = self.sigma.clamp(min=MARGIN)  # keeps the background, at 0, at weight 1
         return torch.where(targets <= sigma - MARGIN, 1.0, (1 - targets.maximum(sigma)).exp())

@@ -26,6 +26,7 @@ from uwdetect.terminal import progress_bar, stderr
 MAX_GRADIENT_NORM = 10.0
 SETTLING_BATCHES = 16
 MAX_WORKERS = 8
+GPU_STEPS_BETWEEN_CHECKS = 50
 
 
 def load_split(data: StrPath, split: str) -> Dataset:
@@ -73,18 +74,20 @@ def train(network: Network, data: Dataset, val: Dataset, config: TrainConfig, ou
         workers = min(MAX_WORKERS, (os.cpu_count() or 1) // 2) if on_gpu else 0
     trainer = Trainer(network, config, run)
     schedule = Schedule(config, len(data))
-    batches = training_batches(cache, config.batch, config.seed, schedule.mosaic, workers, on_gpu)
+    batches = training_batches(cache, config, schedule.mosaic, workers, on_gpu)
 
     losses = []
     with progress_bar() as bar:
         task = bar.add_task("training", total=1)
         for step, (images, targets) in enumerate(batches, 1):
-            losses.append(trainer.step(images, targets, schedule.learning_rate(step - 1)))
+            trainer.step(images, targets, schedule.learning_rate(step - 1))
             progress, epoch = schedule.progress(step), step / schedule.epoch_steps
-            status = f"epoch {math.ceil(epoch)}  loss {sum(losses[-1]):.2f}"
-            bar.update(task, completed=progress, description=status)
-
-            if progress == 1 or step % schedule.checkpoint_steps == 0:
+            due = progress == 1 or step % schedule.checkpoint_steps == 0
+            if due or not on_gpu or step % GPU_STEPS_BETWEEN_CHECKS == 0:
+                losses += trainer.check()
+                status = f"epoch {math.ceil(epoch)}  loss {sum(losses[-1]):.2f}"
+                bar.update(task, completed=progress, description=status)
+            if due:
                 averaged = trainer.snapshot()
                 metrics = evaluate(averaged, averaged.model, val, config.size)
                 row = {"epoch": epoch, "step": step, "minutes": schedule.minutes()}
@@ -113,6 +116,7 @@ class Trainer:
         self.average = WeightAverage(network.model)
         self.recent: deque[Tensor] = deque(maxlen=SETTLING_BATCHES)
         self.steps = 0
+        self.unchecked: list[Tensor] = []
         self.forward: Any = network.model
         if self.device.type == "cuda":
             # Launching a step's kernels one by one takes several times as long as running them.
@@ -130,8 +134,8 @@ class Trainer:
         on_gpu = self.device.type == "cuda"
         return torch.autocast(self.device.type, torch.bfloat16, on_gpu, cache_enabled=False)
 
-    def step(self, images: Tensor, targets: Targets, learning_rate: float) -> list[float]:
-        """Learns from one batch, and returns the loss's terms."""
+    def step(self, images: Tensor, targets: Targets, learning_rate: float) -> None:
+        """Learns from one batch, without waiting for a GPU."""
         self.steps += 1
         images, targets = images.to(self.device, non_blocking=True), targets.to(self.device)
         self.recent.append(images)
@@ -140,21 +144,26 @@ class Trainer:
         terms = self.network.loss(maps, targets)
         self.optimizer.zero_grad()
         terms.sum().backward()
-
-        # A neuron fed NaN is merely silent, so a finite loss says nothing about the weights.
-        weights = nn.utils.get_total_norm(self.weights)
         gradients = nn.utils.clip_grad_norm_(self.weights, MAX_GRADIENT_NORM)
-        values = torch.stack([weights, *terms.detach(), gradients]).tolist()  # one transfer
-        names = ("a weight", *(f"the {term} loss" for term in TERMS), "a gradient")
-        for name, value in zip(names, values, strict=True):
-            if not math.isfinite(value):
-                raise self.run.diverged(name, self.steps)
-
+        self.unchecked.append(torch.cat([terms.detach(), gradients[None]]))
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.optimizer.step()
         self.average.update()
-        return values[1:-1]
+
+    def check(self) -> list[list[float]]:
+        """The loss's terms at each step since the last check, if they were all finite."""
+        rows = torch.stack(self.unchecked).tolist()
+        self.unchecked.clear()
+        names = (*(f"the {term} loss" for term in TERMS), "a gradient")
+        for step, row in enumerate(rows, self.steps - len(rows) + 1):
+            for name, value in zip(names, row, strict=True):
+                if not math.isfinite(value):
+                    raise self.run.diverged(name, step)
+        # A neuron fed NaN is merely silent, so a finite loss says nothing about the weights.
+        if not nn.utils.get_total_norm(self.weights).isfinite():
+            raise self.run.diverged("a weight", self.steps)
+        return [row[:-1] for row in rows]
 
     def snapshot(self) -> Network:
         """The network with averaged weights and the statistics that go with them."""

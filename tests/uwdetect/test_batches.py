@@ -1,14 +1,17 @@
 import itertools
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from uwdetect import load_dataset
 from uwdetect.augment import Labelled, augment
-from uwdetect.batches import ImageCache, training_batches
+from uwdetect.batches import BatchMaker, ImageCache, training_batches
+from uwdetect.config import Augmentation, TrainConfig
 
 COLOURS = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255], [0, 0, 0]], np.uint8)
 
@@ -24,7 +27,10 @@ def marked(label):
 @given(st.integers(0, 2**32), st.sampled_from([1, 4]))
 def test_boxes_follow_their_objects(seed, count):
     image, boxes, labels = augment(
-        [marked(label) for label in range(count)], 128, np.random.default_rng(seed)
+        [marked(label) for label in range(count)],
+        128,
+        Augmentation(flipud=0.5),
+        np.random.default_rng(seed),
     )
     assert image.shape == (128, 128, 3) and (count == 4 or len(boxes) == 1)
     for box, label in zip(boxes, labels, strict=True):
@@ -36,7 +42,7 @@ def test_boxes_follow_their_objects(seed, count):
 
 def test_an_image_without_boxes():
     empty = Labelled(marked(0).image, np.zeros((0, 4), np.float32), np.zeros(0, np.int64))
-    assert augment([empty] * 4, 64, np.random.default_rng(0)).boxes.shape == (0, 4)
+    assert augment([empty] * 4, 64, Augmentation(), np.random.default_rng(0)).boxes.shape == (0, 4)
 
 
 def test_batches_depend_on_the_seed_and_not_on_cache_or_workers(scenes):
@@ -45,8 +51,38 @@ def test_batches_depend_on_the_seed_and_not_on_cache_or_workers(scenes):
     assert (len(full.kept), len(small.kept)) == (16, 3)
 
     def first(cache, seed, workers=0):
-        batches = training_batches(cache, 6, seed, lambda step: step < 2, workers)
+        batches = training_batches(
+            cache, TrainConfig(batch=6, seed=seed), lambda step: step < 2, workers
+        )
         return list(itertools.islice(batches, 4))
 
     torch.testing.assert_close(first(full, 1), first(small, 1, workers=2), rtol=0, atol=0)
     assert not torch.equal(first(full, 1)[0][0], first(full, 2)[0][0])
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**32))
+def test_boxes_follow_rotation_and_shear(seed):
+    strengths = Augmentation(scale=(0.6, 1), translate=0, degrees=180, shear=10, flipud=0.5)
+    image, boxes, _ = augment([marked(0)], 256, strengths, np.random.default_rng(seed))
+    x, y, width, height = cv2.boundingRect((np.ptp(image, axis=-1) > 60).astype(np.uint8))
+    np.testing.assert_allclose([[x, y, x + width, y + height]], boxes, atol=1.5)
+
+
+def test_no_strength_changes_nothing_but_the_flips():
+    off = dict.fromkeys(["translate", "hsv_h", "hsv_s", "hsv_v"], 0)
+    image = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    source = marked(0)._replace(image=image)
+    for lr, ud in itertools.product([0, 1], repeat=2):
+        strengths = Augmentation(scale=(1, 1), fliplr=lr, flipud=ud, **off)
+        result = augment([source], 64, strengths, np.random.default_rng(0))
+        assert np.array_equal(result.image, image[:: 1 - 2 * ud, :: 1 - 2 * lr])
+
+
+@pytest.mark.parametrize(("balance", "factor"), [(0, 1), (0.5, 6**0.5), (1, 6)])
+def test_images_of_rare_classes_repeat(balance, factor):
+    labels = [[0, 1], [], *[[0, 0]] * 5]
+    cache = SimpleNamespace(samples=[SimpleNamespace(labels=np.array(row)) for row in labels])
+    indices = BatchMaker(cache, TrainConfig(balance=balance)).indices()
+    counts = np.bincount(list(itertools.islice(indices, 7000)))
+    assert counts / counts[-1] == pytest.approx([factor, 1, 1, 1, 1, 1, 1], rel=0.02)

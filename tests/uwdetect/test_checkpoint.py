@@ -72,3 +72,21 @@ def test_rows_add_one_part_each():
         config = model_config("wavedet", row=row)
         assert [getattr(config, part) for part in PARTS] == [True] * count + [False] * (4 - count)
     assert model_config("wavedet", row="a", orwnet=True).orwnet
+
+
+def test_half_precision_keeps_what_does_not_fit(path):
+    network, small = checkpoint.load(path), path.with_name("small.safetensors")
+    extremes = network.model.encoder.conv.weight, network.model.down.conv.weight
+    extremes[0].data *= 1e7
+    extremes[1].data *= 1e-7
+    checkpoint.save(network, small, half=True)
+    loaded = checkpoint.load(small)
+    assert small.stat().st_size < 0.7 * path.stat().st_size
+    torch.testing.assert_close(loaded.state_dict(), network.state_dict(), rtol=2**-11, atol=2**-25)
+    assert torch.equal(loaded.model.down.conv.weight, extremes[1])
+
+
+def test_a_filter_can_take_the_denoisers_place(path):
+    assert checkpoint.load(path, "gaussian").model.filter is not None
+    with pytest.raises(InputError, match="denoise must be"):
+        checkpoint.load(path, "median")

@@ -4,12 +4,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torchvision.ops import box_iou
+from torchvision.ops import box_iou, complete_box_iou_loss
 
 from uwdetect.assign import assign
 from uwdetect.batches import Targets
 from uwdetect.decode import detections, flatten, to_boxes
-from uwdetect.loss import DetectionLoss, distribution_focal_loss
+from uwdetect.loss import DetectionLoss, complete_iou_loss, distribution_focal_loss
 from uwdetect.slide import EMASlideLoss
 
 STRIDES = (8, 16)
@@ -56,7 +56,9 @@ def test_assigner_equals_its_definition(seed, count, duplicated):
     if duplicated:
         targets = Targets(*(torch.cat([column, column[:2]]) for column in targets))
     arguments = to_boxes(sides, centres, strides).detach(), logits.sigmoid(), centres, targets
-    found = {(b.item(), c.item()): s.item() for b, c, s in zip(*assign(*arguments), strict=True)}
+    cells, _, won, scores = assign(*arguments)
+    found = {(b, cells[b, k].item()): scores[b, k].item() for b, k in won.nonzero().tolist()}
+    assert not scores[~won].any()
     assert found == pytest.approx(assign_by_loops(*arguments), rel=1e-4)
 
 
@@ -93,6 +95,24 @@ def test_terms_for_one_positive():
     assert terms.tolist() == pytest.approx(expected)
 
 
+def test_complete_iou_equals_torchvisions():
+    boxes, truth = random_targets(200).boxes.requires_grad_(), random_targets(200).boxes
+    ours, theirs = complete_iou_loss(boxes, truth), complete_box_iou_loss(boxes, truth)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), boxes) for x in (ours, theirs)))
+
+    point = torch.full((1, 4), 9.0, requires_grad=True)
+    assert torch.autograd.grad(complete_iou_loss(point, truth[:1]), point)[0].isfinite().all()
+
+
+def test_the_loss_never_reads_a_value():
+    """Meta tensors have none, so whatever would make the host wait for a GPU fails on them."""
+    maps = [level.detach().to("meta").requires_grad_() for level in random_maps()]
+    loss = DetectionLoss(STRIDES, slide=True).to("meta")
+    loss(maps, random_targets(5).to("meta")).sum().backward()
+    assert all(level.grad.shape == level.shape for level in maps)
+
+
 def test_distribution_focal_loss():
     logits = torch.randn(3, 16)
     cost = -logits.log_softmax(1)
@@ -115,17 +135,17 @@ def test_slide_weights_and_threshold():
     slide, scores, sigma = EMASlideLoss(), torch.tensor([0, 0.29, 0.31, 0.49, 0.8]), 1.0
     slide.updates += 1000
     for i, observed in enumerate([0.2, 0.7, 0.4], 1001):
-        slide(scores, torch.tensor([observed - 0.1, observed + 0.1]))
+        slide(scores, torch.tensor(2 * observed), torch.tensor(2.0))
         decay = 0.999 * (1 - math.exp(-i / 2000))
         sigma = decay * sigma + (1 - decay) * observed
         assert slide.sigma.item() == pytest.approx(sigma)
 
     slide.eval().sigma.fill_(0.5)
     expected = torch.tensor([0, 0, 0.5, 0.5, 0.2]).exp()
-    torch.testing.assert_close(slide(scores, torch.ones(1)), expected)
+    torch.testing.assert_close(slide(scores, *torch.ones(2)), expected)
     assert (slide.sigma, slide.updates) == (0.5, 1003)
     slide.sigma.fill_(-0.3)
-    assert slide(scores, torch.ones(1))[0] == 1
+    assert slide(scores, *torch.ones(2))[0] == 1
 
 
 def test_slide_changes_only_the_class_term():

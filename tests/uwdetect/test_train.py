@@ -61,7 +61,7 @@ def test_a_time_budget_ends_the_run(scenes, tmp_path):
 
 
 POISONS = {
-    "a weight": lambda model: next(model.parameters()).data[0].fill_(math.nan),
+    "a (weight|gradient)": lambda model: next(model.parameters()).data[0].fill_(math.nan),
     "a gradient": lambda model: next(model.parameters()).register_hook(lambda g: g * math.inf),
     "the .* loss": lambda model: model.register_forward_hook(
         lambda _, __, maps: [level * math.nan for level in maps]

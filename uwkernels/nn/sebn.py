@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from uwkernels.backends import uses_reference
 from uwkernels.nn.neuron import IF
 from uwkernels.ops import PackedSpikes, pack_spikes
+from uwkernels.ops.sebn import reference
 from uwkernels.ops.sebn.functional import sebn_and_fire
 
 
@@ -36,12 +37,22 @@ class SeBN(nn.Module):
         self.register_buffer("running_mean", torch.zeros(time_steps, num_features))
         self.register_buffer("running_var", torch.ones(time_steps, num_features))
 
-    def _arguments(self) -> tuple[Any, ...]:
-        tables = self.running_mean, self.running_var, self.weight, self.bias
-        return *tables, self.training, self.momentum, self.eps, self.n
-
     def forward(self, x: Tensor) -> Tensor:
-        return sebn_and_fire(x, *self._arguments())
+        return self.fused(x)
+
+    def fused(self, x: Tensor, *firing: Any) -> Any:
+        """The norm, and then whatever `firing` adds: the last arguments of `sebn_and_fire`."""
+        tables = self.running_mean, self.running_var, self.weight, self.bias
+        return self._normalize(x, tables, *firing)
+
+    def _normalize(self, x: Tensor, tables: Any, *firing: Any) -> Any:
+        arguments = *tables, self.training, self.momentum, self.eps, self.n, *firing
+        return sebn_and_fire(x, *arguments)
+
+    def scale_and_shift(self) -> tuple[Tensor, Tensor]:
+        """The `[T, C]` tables with which evaluation is `x * scale + shift`."""
+        tables = self.running_mean, self.running_var, self.weight, self.bias
+        return reference.scale_and_shift(*tables, self.n, self.eps)
 
     def extra_repr(self) -> str:
         return f"{self.num_features}, time_steps={self.time_steps}, n={self.n}, eps={self.eps}"
@@ -81,8 +92,7 @@ class NormFire(_NormThenFire):
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Any:
         if not (has_hooks(self.norm) or has_hooks(self.neuron)):
-            options: Any = self.neuron.rule(), shortcut, self.repeat, self.packed
-            return sebn_and_fire(x, *self.norm._arguments(), *options)
+            return self.norm.fused(x, self.neuron.rule(), shortcut, self.repeat, self.packed)
         spikes = super().forward(x, shortcut)  # a hook must see its module run
         if self.packed and not uses_reference(x):
             return PackedSpikes(

@@ -34,6 +34,22 @@ def train(
     mosaic: Annotated[
         float, Option(help="The fraction of the run that trains on mosaics.")
     ] = TrainConfig.mosaic,
+    balance: Annotated[
+        float, Option(help="Draw images of rare classes more often: 0 (not) to 1 (fully).")
+    ] = TrainConfig.balance,
+    scale: Annotated[
+        tuple[float, float], Option(help="The smallest and largest scaling.")
+    ] = TrainConfig.scale,
+    translate: Annotated[
+        float, Option(help="Shift outside mosaics, as a fraction of the side.")
+    ] = TrainConfig.translate,
+    degrees: Annotated[float, Option(help="Rotation.")] = TrainConfig.degrees,
+    shear: Annotated[float, Option(help="Shear, in degrees.")] = TrainConfig.shear,
+    hsv_h: Annotated[float, Option(help="Hue shift, as a fraction.")] = TrainConfig.hsv_h,
+    hsv_s: Annotated[float, Option(help="Saturation change, as a fraction.")] = TrainConfig.hsv_s,
+    hsv_v: Annotated[float, Option(help="Brightness change, as a fraction.")] = TrainConfig.hsv_v,
+    fliplr: Annotated[float, Option(help="Chance of a left-right flip.")] = TrainConfig.fliplr,
+    flipud: Annotated[float, Option(help="Chance of an up-down flip.")] = TrainConfig.flipud,
     val_every: Annotated[
         int | None, Option(help="Epochs between checkpoints. Default: at least 300 steps' worth.")
     ] = None,
@@ -46,7 +62,14 @@ def train(
     width: Annotated[float | None, Option(help="SU-YOLO: channel multiplier. Default: 1.")] = None,
     time_steps: Annotated[int | None, Option(help="SU-YOLO: T. Default: 4.")] = None,
     readout: Annotated[str | None, Option(help="SU-YOLO: potential (default) or mean.")] = None,
+    norm: Annotated[str | None, Option(help="SU-YOLO: sebn (default), bn, tdbn or tebn.")] = None,
+    pool_first: Annotated[
+        bool | None, Option("--pool-first/--fire-first", help="SU-YOLO: the order in SpikeSPP.")
+    ] = None,
     denoise: Denoise = None,
+    image_filter: Annotated[
+        str | None, Option("--filter", help="SU-YOLO: mean or gaussian, in the denoiser's place.")
+    ] = None,
     row: Annotated[str | None, Option(help="WaveDet: ablation row, A to E (default).")] = None,
     slide_loss: Part = None,
     csgpa: Part = None,
@@ -57,13 +80,16 @@ def train(
     from uwdetect.detector import Detector
     from uwdetect.report import metrics_table
 
-    options = given(width=width, time_steps=time_steps, readout=readout, denoise=denoise)
+    options = given(width=width, time_steps=time_steps, readout=readout, norm=norm)
+    options |= given(pool_first=pool_first, denoise=image_filter or denoise)
     options |= given(row=row, slide_loss=slide_loss, csgpa=csgpa, emwfpn=emwfpn, orwnet=orwnet)
     run = Detector.load(model, device=device, **options).train(
         data,
         out=out,
         **given(epochs=epochs, minutes=minutes, size=size, batch=batch, seed=seed),
-        **given(lr=lr, weight_decay=weight_decay, mosaic=mosaic),
+        **given(lr=lr, weight_decay=weight_decay, mosaic=mosaic, balance=balance),
+        **given(scale=scale, translate=translate, degrees=degrees, shear=shear),
+        **given(hsv_h=hsv_h, hsv_s=hsv_s, hsv_v=hsv_v, fliplr=fliplr, flipud=flipud),
         **given(val_every=val_every, workers=workers, cache_gb=cache_gb),
     )
     stdout.print(metrics_table(run.metrics))

@@ -82,6 +82,12 @@ def sebn_and_fire(
     return PackedSpikes(words, x.shape[2], y if y.requires_grad else None) if packed else y
 
 
+def affine_and_fire(x: Tensor, scale: Tensor | None, shift: Tensor | None, *firing: Any) -> Any:
+    """`sebn_and_fire` with `[T, C]` tables, which may have gradients, in place of statistics."""
+    mean = x.new_zeros((x.shape[0], x.shape[2]), dtype=torch.float32)
+    return sebn_and_fire(x, mean, torch.ones_like(mean), scale, shift, False, 0.0, 0.0, 1, *firing)
+
+
 def sebn(
     x: Tensor,
     running_mean: Tensor | None,
