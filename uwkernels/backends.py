@@ -70,9 +70,17 @@ def _device_has_kernels(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
+def _exporting_to_onnx() -> bool:
+    # The cheap questions first: `torch.onnx` is imported on its first use.
+    tracing = torch.compiler.is_exporting() or torch.jit.is_tracing()
+    return tracing and torch.onnx.is_in_onnx_export()
+
+
 def uses_reference(x: Tensor) -> bool:
-    """Whether a public op must run its reference for `x`."""
-    return _forced == "reference" or x.dtype == torch.float64 or not _device_has_kernels(x.device)
+    """Whether a public op must run its reference for `x`. ONNX knows only the references' ops."""
+    if _forced == "reference" or x.dtype == torch.float64:
+        return True
+    return not _device_has_kernels(x.device) or _exporting_to_onnx()
 
 
 def uses_triton(x: Tensor) -> bool:

@@ -1,11 +1,12 @@
 """From either network's raw maps to boxes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
 
 BINS = 16  # each side of a box is a distribution over 0 to 15 strides
 MAX_CANDIDATES = 3000  # per image, before suppression
@@ -48,5 +49,14 @@ def detections(cells: Cells, image: int, conf: float, iou: float) -> tuple[Tenso
     cell, labels = cell[best], labels[best]
     # Only the few cells that passed the threshold pay for a softmax.
     boxes = to_boxes(cells.sides[image, cell], cells.centres[cell], cells.strides[cell])
-    keep = batched_nms(boxes, scores, labels, iou)[:MAX_DETECTIONS]
+    keep = _suppress(boxes, scores, labels, iou)[:MAX_DETECTIONS]
     return boxes[keep], scores[keep], labels[keep]
+
+
+def _suppress(boxes: Tensor, scores: Tensor, labels: Tensor, iou: float) -> Tensor:
+    """The indices that survive. OpenCV's, because importing torchvision takes over a second."""
+    corners = boxes.detach().cpu().double().numpy()
+    corners = corners - corners.min(initial=0)  # OpenCV parts the classes by positive offsets
+    xywh: Any = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+    keep = cv2.dnn.NMSBoxesBatched(xywh, scores.tolist(), labels.tolist(), 0, iou)
+    return torch.as_tensor(keep, dtype=torch.long)

@@ -1,68 +1,80 @@
-"""The one object that trains, validates and predicts."""
+"""The one object that trains, validates, predicts and exports.
 
-import copy
-import os
+Each method imports what only it needs, so that a prediction starts quickly.
+"""
+
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 import uwkernels
-from uwdetect import checkpoint
-from uwdetect.config import (
-    DEFAULT_SIZE,
-    MODELS,
-    NMS_IOU,
-    ModelConfig,
-    TrainConfig,
-    check_size,
-    model_config,
-    require,
-)
-from uwdetect.dataset import Dataset, load_dataset
+from uwdetect import checkpoint, explain, export, portable
+from uwdetect.config import MODELS, NMS_IOU, ModelConfig, check_size, model_config, require
 from uwdetect.errors import InputError
 from uwdetect.files import StrPath
-from uwdetect.inference import Result, Source, detect
-from uwdetect.metrics import Metrics, evaluate
+from uwdetect.inference import detect
 from uwdetect.network import Network, choose_device
-from uwdetect.run import Run
-from uwdetect.terminal import stderr
-from uwdetect.train import train
+from uwdetect.portable import Portable
+from uwdetect.result import Result
+from uwdetect.sources import OnError, Prepared, Source, prepare_one
+
+if TYPE_CHECKING:
+    from uwdetect.metrics import Metrics
+    from uwdetect.run import Run
+
+WEIGHTS = Path(__file__).with_name("weights")
 
 
 class Detector:
     """SU-YOLO or WaveDet with its class names. Make one with `Detector.load`."""
 
-    def __init__(self, config: ModelConfig, network: Network | None, device: torch.device) -> None:
-        self.config, self.device = config, device
-        self._network = None if network is None else network.to(device)
-        self._frozen: nn.Module | None = None
+    def __init__(
+        self,
+        config: ModelConfig,
+        network: Network | Portable | None,
+        device: torch.device,
+        precision: str = "fp32",
+    ) -> None:
+        self.config, self.device, self.precision = config, device, precision
+        self._network = network.to(device) if isinstance(network, Network) else network
+        self._frozen = network.model if isinstance(network, Portable) else None
 
     @classmethod
     def load(
-        cls, name_or_path: StrPath, *, device: str | torch.device | None = None, **options: Any
+        cls,
+        name_or_path: StrPath,
+        *,
+        device: str | torch.device | None = None,
+        precision: str | None = None,
+        **options: Any,
     ) -> "Detector":
-        """A checkpoint, a run folder's best checkpoint, or an untrained "suyolo" or "wavedet".
+        """A checkpoint, a run's folder, a portable file, an included model such as "wavedet-uodd",
+        or an untrained "suyolo" or "wavedet".
 
-        `options` configure an untrained model. A checkpoint takes only SU-YOLO's `denoise`.
+        `precision` is that of the frozen path. `options` configure an untrained model; a checkpoint
+        takes only SU-YOLO's `denoise`.
         """
         chosen = choose_device(device)
+        known = portable.PRECISIONS
+        require(precision in (None, *known), "precision", " or ".join(known), precision)
         if isinstance(name_or_path, str) and name_or_path in MODELS:
-            return cls(model_config(name_or_path, **options), None, chosen)
+            return cls(model_config(name_or_path, **options), None, chosen, precision or "fp32")
 
-        path = Path(name_or_path).expanduser()
-        if path.is_dir():
-            path /= checkpoint.BEST
-        if not path.is_file():
-            raise InputError(f"{path}: no such checkpoint, nor a model ({', '.join(MODELS)})")
-        denoise = options.pop("denoise", None)
+        path = _find(name_or_path)
+        frozen = portable.is_portable(path)
+        denoise = None if frozen else options.pop("denoise", None)
         if options:
-            raise InputError(f"{path}: cannot change {', '.join(options)} in a trained model")
+            kind = "frozen" if frozen else "trained"
+            raise InputError(f"{path}: cannot change {', '.join(options)} in a {kind} model")
+        if frozen:
+            loaded = portable.load(path, chosen, precision)
+            return cls(loaded.config, loaded, chosen, loaded.precision)
         network = checkpoint.load(path, denoise)
-        return cls(network.config, network, chosen)
+        return cls(network.config, network, chosen, precision or "fp32")
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -70,7 +82,24 @@ class Detector:
         return () if self._network is None else self._network.names
 
     @property
+    def size(self) -> int:
+        """The longer side, in pixels, of the images that it was trained on."""
+        return self._trained.size
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether it comes from a portable file, and so has only the frozen path."""
+        return isinstance(self._network, Portable)
+
+    @property
     def network(self) -> Network:
+        network = self._trained
+        if isinstance(network, Portable):
+            raise InputError("this needs the checkpoint: a frozen file only detects and validates")
+        return network
+
+    @property
+    def _trained(self) -> Network | Portable:
         if self._network is None:
             raise InputError(f"{self.config.name} is untrained: train it, or load a checkpoint")
         return self._network
@@ -83,12 +112,32 @@ class Detector:
         iou: float = NMS_IOU,
         size: int | None = None,
         frozen: bool = True,
+        on_error: OnError = None,
     ) -> Iterator[Result]:
-        """Yields a result per image of a file, a folder, an RGB array, or an iterable of those."""
-        require(0 <= conf <= 1, "conf", "from 0 to 1", conf)
-        size = self._inference_size(size, iou)
-        sources = [source] if isinstance(source, str | os.PathLike | np.ndarray) else source
-        return detect(self.network, self.module(frozen), sources, size, conf, iou)
+        """Yields a result per image or frame of a file, a folder, an RGB array, a camera's number
+        or address, or an iterable of those.
+
+        A file that cannot be read raises `InputError`; given `on_error`, that gets the error
+        instead, and the rest go on.
+        """
+        _check_thresholds(conf=conf, iou=iou)
+        size = self._inference_size(size)
+        single = isinstance(source, str | bytes | np.ndarray | Tensor)
+        sources: Any = source if isinstance(source, Iterable) and not single else [source]
+        return detect(self._trained, self.module(frozen), sources, size, conf, iou, on_error)
+
+    def spike_maps(
+        self, image: StrPath | np.ndarray, *, size: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """SU-YOLO's first spikes before and after its denoiser: bool `[T, C, h, w]` each."""
+        return explain.spike_maps(self.network, self._prepared(image, size))
+
+    def heat_map(
+        self, image: StrPath | np.ndarray, conf: float = 0.25, *, size: int | None = None
+    ) -> np.ndarray:
+        """Grad-CAM of the detections above `conf`: `[h, w]` from 0 to 1, at the network's size."""
+        _check_thresholds(conf=conf)
+        return explain.heat_map(self.network, self._prepared(image, size), conf)
 
     def val(
         self,
@@ -98,53 +147,98 @@ class Detector:
         iou: float = NMS_IOU,
         size: int | None = None,
         frozen: bool = True,
-    ) -> Metrics:
+    ) -> "Metrics":
         """COCO mAP on one split of a data set, whose classes are matched to ours by name."""
-        size = self._inference_size(size, iou)
-        samples = _load(data, split).relabelled(self.names)
-        return evaluate(self.network, self.module(frozen), samples, size, iou)
+        from uwdetect.metrics import evaluate
+        from uwdetect.train import load_split
 
-    def train(self, data: StrPath, *, out: StrPath = "runs/train", **options: Any) -> Run:
+        _check_thresholds(iou=iou)
+        size, model = self._inference_size(size), self.module(frozen)
+        samples = load_split(data, split).relabelled(self.names)
+        return evaluate(self._trained, model, samples, size, iou)  # type: ignore[arg-type]
+
+    def train(
+        self, data: StrPath | None = None, *, out: StrPath = "runs/train", **options: Any
+    ) -> "Run":
         """Trains from the present weights, if any, and takes on those of the best checkpoint.
 
-        `options` are the fields of `uwdetect.config.TrainConfig`.
+        `options` are those of `uwdetect.train.fit`.
         """
-        size = DEFAULT_SIZE if self._network is None else self._network.size
-        config = TrainConfig(**{"size": size} | options)
-        samples = _load(data, "train")
-        names = self.names or samples.names
-        samples, val = samples.relabelled(names), _load(data, "val").relabelled(names)
+        from uwdetect.train import fit
 
-        if self._network is None:
-            torch.manual_seed(config.seed)
-            network = Network(self.config, names, config.size).to(self.device)
-        else:
-            network = copy.deepcopy(self._network)  # a failed run leaves this detector as it was
-            network.size = config.size
-        run = train(network, samples, val, config, out)
-        self._network, self._frozen = checkpoint.load(run.best).to(self.device), None
+        start = None if self._network is None else self.network
+        run = fit(self.config, start, self.device, data, out, **options)
+        best = checkpoint.load(run.best).to(self.device)
+        self.config, self._network, self._frozen = best.config, best, None
         return run
+
+    def export(
+        self,
+        path: StrPath | None = None,
+        *,
+        format: str | None = None,
+        conf: float = 0.25,
+        iou: float = NMS_IOU,
+        nms: bool = True,
+    ) -> Path:
+        """Writes a new "onnx" or portable "frozen" file, and returns its path.
+
+        `path` is a file, whose suffix (.onnx or .safetensors) gives the format, or a folder to
+        create. `conf`, `iou` and `nms` are built into an ONNX model.
+        """
+        from uwdetect import onnx_export
+
+        _check_thresholds(conf=conf, iou=iou)
+        network, chosen = self.network, export.choose_format(path, format, self.precision)
+
+        def encode() -> bytes:
+            if chosen == "onnx":
+                return onnx_export.encode(network, conf, iou, nms)
+            return portable.encode(network, self.module(), self.precision)
+
+        return export.write_new(path, self.config.name + export.SUFFIXES[chosen], encode)
 
     def module(self, frozen: bool = True) -> nn.Module:
         """The PyTorch module from images to raw maps; frozen on first use."""
         if not frozen:
-            return self.network.model
+            model = self.network.model
+            if self.precision != "fp32":
+                raise InputError(f"precision {self.precision} needs the frozen path")
+            return model
         if self._frozen is None:
-            size = self.network.size
-            example = torch.zeros(1, 3, size, size, device=self.device)
-            self._frozen = uwkernels.freeze(self.network.model, example)
+            model = self.network.model
+            example = torch.zeros(1, 3, self.size, self.size, device=self.device)
+            try:
+                self._frozen = uwkernels.freeze(model, example, self.precision)
+            except ValueError as error:
+                raise InputError(str(error)) from error
         return self._frozen
 
-    def _inference_size(self, size: int | None, iou: float) -> int:
-        require(0 <= iou <= 1, "iou", "from 0 to 1", iou)
-        size = self.network.size if size is None else size
+    def _inference_size(self, size: int | None) -> int:
+        size = self.size if size is None else size
         check_size(size)
         return size
 
+    def _prepared(self, image: StrPath | np.ndarray, size: int | None) -> Prepared:
+        return prepare_one(image, self._inference_size(size))
 
-def _load(data: StrPath, split: str) -> Dataset:
-    samples = load_dataset(data, split)
-    boxes = sum(len(sample.labels) for sample in samples)
-    repairs = "".join(f"; {what}: {count}" for what, count in samples.repairs.items())
-    stderr.print(f"{split}: {len(samples)} images, {boxes} boxes{repairs}")
-    return samples
+
+def _check_thresholds(**thresholds: float) -> None:
+    for name, value in thresholds.items():
+        require(0 <= value <= 1, name, "from 0 to 1", value)
+
+
+def _find(name_or_path: StrPath) -> Path:
+    """The user's own file or run comes before an included model of the same name."""
+    path = Path(name_or_path).expanduser()
+    if path.is_dir():
+        path /= checkpoint.BEST
+    included = {file.stem: file for file in sorted(WEIGHTS.glob("*.safetensors"))}
+    if not path.is_file():
+        if name_or_path in included:
+            return included[str(name_or_path)]
+        models = ", ".join([*MODELS, *included])
+        raise InputError(f"{path}: no such checkpoint, nor a model ({models})")
+    if path.suffix.lower() == ".onnx":
+        raise InputError(f"{path}: ONNX files are for ONNX Runtime; give a .safetensors file")
+    return path

@@ -1,48 +1,116 @@
 """`uwdetect predict`."""
 
+import os
+import warnings
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from uwdetect.commands.options import (
-    Denoise,
-    Device,
-    Frozen,
-    Iou,
-    Model,
-    Out,
-    Size,
-    given,
-)
+from uwdetect.commands.options import Denoise, Device, Frozen, Iou, Out, Size, given
 from uwdetect.config import NMS_IOU
 from uwdetect.files import new_folder
-from uwdetect.terminal import progress_bar, stdout
+from uwdetect.terminal import progress_bar, stderr, stdout
+
+if TYPE_CHECKING:
+    from uwdetect.detector import Detector
+    from uwdetect.result import Result
+    from uwdetect.saving import Views
+
+DEFAULT_MODEL = "wavedet-uodd"
+INTERRUPTED = 130  # the shell's status for Ctrl-C
+
+AnyModel = Annotated[
+    str, Option(help="A checkpoint, a run's folder, a frozen file, or an included model.")
+]
+Conf = Annotated[float, Option(help="The lowest score to report.")]
+Precision = Annotated[
+    str | None, Option(help="fp32 or int8; on a GPU, fp16 or bf16. Default: fp32, or as saved.")
+]
 
 
 def predict(
-    sources: Annotated[list[Path], Argument(help="Images, or folders of images.")],
-    model: Model,
+    sources: Annotated[
+        list[str], Argument(help="Images, videos, folders, or a camera's number or RTSP address.")
+    ],
+    model: AnyModel = DEFAULT_MODEL,
     out: Out = Path("runs/predict"),
-    conf: Annotated[float, Option(help="The lowest score to report.")] = 0.25,
+    conf: Conf = 0.25,
     size: Size = None,
     iou: Iou = NMS_IOU,
-    pictures: Annotated[bool, Option(help="Save each image with its boxes drawn.")] = True,
+    pictures: Annotated[bool, Option(help="Save images and videos with their boxes.")] = True,
+    txt: Annotated[bool, Option("--txt", help="Save YOLO label files.")] = False,
+    spikes: Annotated[
+        bool, Option("--spikes", help="Save SU-YOLO's spikes before and after the denoiser.")
+    ] = False,
+    heat: Annotated[bool, Option("--heat", help="Save Grad-CAM heat maps.")] = False,
+    precision: Precision = None,
     frozen: Frozen = True,
     denoise: Denoise = None,
     device: Device = None,
 ) -> None:
-    """Detect objects in images, and save pictures and detections.jsonl."""
-    from uwdetect.detector import Detector
-    from uwdetect.inference import expand
-    from uwdetect.report import save_results
+    """Detect objects in images, videos or a camera, and save pictures and detections.jsonl."""
+    # What OpenCV and FFmpeg would print about a bad file, we say in one line.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    from uwdetect.sources import expand, is_image_file
 
-    paths = [path for source in sources for path in expand(source)]
-    detector = Detector.load(model, device=device, **given(denoise=denoise))
-    results = detector.predict(paths, conf, iou=iou, size=size, frozen=frozen)
-    folder = new_folder(out)
-    with progress_bar() as bar:
-        tracked = bar.track(results, len(paths), description="detecting")
-        counts = save_results(tracked, detector.names, folder, pictures)
-    found = ", ".join(f"{count} {name}" for name, count in counts.most_common()) or "nothing"
-    stdout.print(f"found {found} in {len(paths)} image(s); saved to {folder}")
+    # Before torch is imported, so that a mistyped path is refused at once.
+    items = [item for source in sources for item in expand(_camera_or_path(source))]
+    from uwdetect.detector import Detector
+    from uwdetect.saving import Saver
+
+    detector = Detector.load(model, device=device, precision=precision, **given(denoise=denoise))
+    views = _views(detector, spikes, heat, conf, size)
+    failures = []
+
+    def report(error: Exception) -> None:
+        failures.append(error)
+        stderr.print(f"error: {error}")
+
+    results = detector.predict(items, conf, iou=iou, size=size, frozen=frozen, on_error=report)
+    total = len(items) if all(map(is_image_file, items)) else None
+    interrupted, saver = False, None
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.showwarning = lambda message, *_, **__: stderr.print(f"warning: {message}")
+        bar = stack.enter_context(progress_bar())
+        try:
+            for result in bar.track(results, total, description="detecting"):
+                if saver is None:  # not before, so that a failure leaves no empty folder
+                    saver = Saver(new_folder(out), detector.names, pictures, txt, views)
+                    stack.enter_context(saver)
+                saver.add(result)
+        except KeyboardInterrupt:  # the way to stop a camera
+            interrupted = True
+
+    if saver is not None:
+        found = ", ".join(f"{n} {name}" for name, n in saver.counts.most_common()) or "nothing"
+        stdout.print(f"found {found} in {saver.images} image(s); saved to {saver.folder}")
+    if interrupted or failures:
+        raise Exit(INTERRUPTED if interrupted else 1)
+
+
+def _camera_or_path(source: str) -> int | str:
+    is_camera = source.isdecimal() and len(source) <= 2 and not os.path.exists(source)
+    return int(source) if is_camera else source
+
+
+def _views(
+    detector: "Detector", spikes: bool, heat: bool, conf: float, size: int | None
+) -> "Views":
+    from uwdetect.draw import draw_heat, draw_spikes
+    from uwdetect.explain import check_denoiser
+
+    def seen(result: "Result") -> Any:
+        """What gives the network the same input as the detection had."""
+        return result.path if result.path and result.frame is None else result.image
+
+    views: Views = {}
+    if spikes:
+        check_denoiser(detector.network)
+        views["spikes"] = lambda r: draw_spikes(*detector.spike_maps(seen(r), size=size))
+    if heat:
+        names = detector.network.names  # a frozen file is refused here, before any work
+        views["heat"] = lambda r: draw_heat(r, names, detector.heat_map(seen(r), conf, size=size))
+    return views

@@ -1,0 +1,34 @@
+"""`uwdetect profile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from uwdetect.commands.options import Denoise, Device, Size, given
+from uwdetect.commands.predict import AnyModel, Precision
+from uwdetect.config import require
+from uwdetect.terminal import stdout
+
+
+def profile(
+    model: AnyModel,
+    sources: Annotated[
+        list[Path] | None, Argument(help="Images, videos or folders. Default: generated scenes.")
+    ] = None,
+    data: Annotated[Path | None, Option(help="A data set, whose validation images to use.")] = None,
+    images: Annotated[int, Option(help="The most images to average over.")] = 8,
+    size: Size = None,
+    precision: Precision = None,
+    denoise: Denoise = None,
+    device: Device = None,
+) -> None:
+    """Measure a detector's latency and firing rates, and estimate its energy."""
+    require(images > 0, "images", "greater than 0", images)
+    from uwdetect.dataset import load_dataset
+    from uwdetect.detector import Detector
+    from uwdetect.profile import describe
+
+    detector = Detector.load(model, device=device, precision=precision, **given(denoise=denoise))
+    listed = [] if data is None else [sample.path for sample in load_dataset(data, "val")]
+    stdout.print(describe(detector, [*(sources or []), *listed], images, size))

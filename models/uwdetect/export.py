@@ -1,0 +1,42 @@
+"""Choosing an export's format and file."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from uwdetect.config import require
+from uwdetect.errors import InputError
+from uwdetect.files import StrPath, new_folder, write_atomically
+
+SUFFIXES = {"onnx": ".onnx", "frozen": ".safetensors"}
+DEFAULT_FOLDER = "runs/export"
+
+
+def choose_format(path: StrPath | None, wanted: str | None, precision: str) -> str:
+    """`wanted`; or else the one that the suffix names; or else ONNX, unless that cannot be."""
+    suffix = "" if path is None else Path(path).suffix.lower()
+    named = next((name for name, own in SUFFIXES.items() if own == suffix), None)
+    chosen = wanted or named or ("onnx" if precision == "fp32" else "frozen")
+    require(chosen in SUFFIXES, "format", " or ".join(SUFFIXES), chosen)
+    if named not in (None, chosen):
+        raise InputError(f"{path}: the {chosen} format needs the suffix {SUFFIXES[chosen]}")
+    if chosen == "onnx" and precision != "fp32":
+        raise InputError(f"ONNX is exported in fp32; for {precision}, use the frozen format")
+    return chosen
+
+
+def write_new(path: StrPath | None, name: str, encode: Callable[[], bytes]) -> Path:
+    """Writes the file `path` if that has `name`'s suffix, or else `name` in a new folder there."""
+    target = Path(DEFAULT_FOLDER if path is None else path).expanduser()
+    is_file = target.suffix.lower() == Path(name).suffix
+    if is_file and (target.exists() or target.is_symlink()):
+        raise InputError(f"{target}: exists already; choose another name, or remove it")
+    data = encode()
+    target = target if is_file else new_folder(target) / name
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.touch(exist_ok=False)  # claims the name, which may have been taken meanwhile
+    try:
+        write_atomically(target, data)
+    except BaseException:
+        target.unlink()
+        raise
+    return target
