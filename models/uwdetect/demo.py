@@ -16,7 +16,8 @@ from uwdetect.draw import draw
 from uwdetect.files import new_folder
 from uwdetect.images import letterbox, write_image
 from uwdetect.network import to_input
-from uwdetect.report import metrics_table, save_results
+from uwdetect.report import metrics_table
+from uwdetect.saving import Saver
 from uwdetect.scenes import write_scenes
 from uwdetect.terminal import stdout
 
@@ -38,11 +39,13 @@ def run_demo(out: Path, minutes: float, device: str) -> None:
     stdout.print(metrics_table(run.metrics))
 
     results = list(detector.predict(data / "images" / "test"))
-    counts = save_results(results, detector.names, folder, pictures=False)
+    with Saver(folder, detector.names, pictures=False) as saver:
+        for result in results:
+            saver.add(result)
     pictures = [draw(result, detector.names) for result in results]
     sheet = np.vstack([np.hstack(pictures[:3]), np.hstack(pictures[3:])])
     write_image(folder / "detections.jpg", sheet)
-    stdout.print(f"Found {counts.total()} animals in {len(results)} unseen scenes")
+    stdout.print(f"Found {saver.counts.total()} animals in {len(results)} unseen scenes")
 
     padded, _ = letterbox(results[0].image, SIZE)
     image = to_input(torch.from_numpy(padded)[None], detector.device)
