@@ -1,27 +1,23 @@
 """The averaged copy of a network that is validated and saved."""
 
-import copy
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-MAX_DECAY = 0.9999
-
 
 class WeightAverage:
-    """A moving average over about the last tenth of the steps so far, however few they are."""
+    """Keeps in `averaged` a mean over about the last tenth of the steps, however few they are."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self.model = copy.deepcopy(model).eval()
-        self.pair = list(self.model.parameters()), list(model.parameters())
-        self.updates = 0
+    def __init__(self, averaged: nn.Module, model: nn.Module, max_decay: float) -> None:
+        self.pair = list(averaged.parameters()), list(model.parameters())
+        self.max_decay = max_decay
 
-    def update(self) -> None:
-        decay = min(MAX_DECAY, self.updates / (self.updates + 10))
-        get_ema_multi_avg_fn(decay)(*self.pair, self.updates)
-        self.updates += 1
+    def update(self, earlier: int) -> None:
+        """Takes in the model's weights, after `earlier` updates."""
+        decay = min(self.max_decay, earlier / (earlier + 10))
+        get_ema_multi_avg_fn(decay)(*self.pair, earlier)
 
 
 @torch.no_grad()

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from uwdetect.augment import Labelled, augment
 from uwdetect.config import TrainConfig
 from uwdetect.dataset import Sample
-from uwdetect.images import extent, fit, read_image
+from uwdetect.images import extent, fit, read_reduced
 from uwdetect.terminal import progress_bar
 
 
@@ -54,7 +54,7 @@ class ImageCache:
 
     def _load(self, index: int) -> Labelled:
         sample = self.samples[index]
-        image = fit(read_image(sample.path), self.size)
+        image = fit(read_reduced(sample.path, self.size)[0], self.size)
         return Labelled(image, sample.fractions * extent(image), sample.labels)
 
 
@@ -110,20 +110,27 @@ def training_batches(
     mosaic: Callable[[int], bool],
     workers: int = 0,
     pin: bool = False,
+    skip: int = 0,
+    share: slice = slice(None),
 ) -> Iterator[tuple[Tensor, Targets]]:
-    """uint8 `[batch, size, size, 3]` images and their boxes. `mosaic` is asked for each step."""
+    """uint8 `[batch, size, size, 3]` images and their boxes. `mosaic` is asked for each step.
+
+    The stream starts after `skip` batches, and holds this process's `share` of each.
+    """
     maker = BatchMaker(cache, config)
 
     def orders() -> Iterator[Order]:
         indices = maker.indices()
         for step in itertools.count():
-            slots = list(enumerate(itertools.islice(indices, config.batch)))
-            yield Order(step, slots, mosaic(step))
+            places = itertools.count()
+            for _ in range(config.accumulate):
+                slots = [(next(places), next(indices)) for _ in range(config.batch)]
+                yield Order(step, slots[share], mosaic(step))
 
     loader = DataLoader(
         maker,
         batch_size=None,
-        sampler=orders(),
+        sampler=itertools.islice(orders(), skip, None),
         num_workers=workers,
         pin_memory=pin,
         worker_init_fn=_start_worker,

@@ -1,36 +1,28 @@
 """Checkpoints: one safetensors file with the weights, configuration and class names."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from uwdetect.config import SUYOLOConfig, check_size, model_config
 from uwdetect.errors import InputError
-from uwdetect.files import write_atomically
+from uwdetect.files import StrPath
 from uwdetect.network import Network
+from uwdetect.tensor_file import TensorFile
 
-FORMAT_VERSION = 1
+FORMAT = TensorFile("checkpoint", key="uwdetect", version=1)
 BEST, LAST = "best.safetensors", "last.safetensors"
 
 
-def save(network: Network, path: Path, half: bool = False) -> None:
+def save(network: Network, path: StrPath, half: bool = False) -> None:
     """`half` stores convolution weights as float16, which about halves the file."""
-    header = {
-        "format_version": FORMAT_VERSION,
-        "model": network.config.name,
-        "config": asdict(network.config),
-        "names": network.names,
-        "size": network.size,
-    }
-    tensors = {key: value.cpu().contiguous() for key, value in network.state_dict().items()}
+    tensors = network.state_dict()
     if half:
         tensors = {key: _halved(value) for key, value in tensors.items()}
-    write_atomically(path, safetensors.torch.save(tensors, {"uwdetect": json.dumps(header)}))
+    FORMAT.write(Path(path), describe(network), tensors)
 
 
 def _halved(tensor: Tensor) -> Tensor:
@@ -40,29 +32,30 @@ def _halved(tensor: Tensor) -> Tensor:
     return tensor.half() if fits else tensor
 
 
-def load(path: Path, denoise: bool | str | None = None) -> Network:
+def load(path: StrPath, denoise: bool | str | None = None) -> Network:
     """The saved network, on the CPU and in evaluation mode. `denoise` overrides SU-YOLO's."""
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})["uwdetect"])
-        version = header["format_version"]
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-        raise InputError(f"{path}: not a uwdetect checkpoint, or a damaged one") from None
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path}: checkpoint format {version}, but this uwdetect reads format {FORMAT_VERSION}"
-        )
-    if denoise is not None and header.get("model") != SUYOLOConfig.name:
+    header, tensors = FORMAT.read(Path(path))
+    if denoise is None:
+        return rebuild(path, header, tensors)
+    if header.get("model") != SUYOLOConfig.name:
         raise InputError(f"{path}: only SU-YOLO has a denoiser")
-    if denoise is not None:
-        SUYOLOConfig(denoise=denoise)  # a bad value is not the file's fault
+    SUYOLOConfig(denoise=denoise)  # a bad value is not the file's fault
+    return rebuild(path, header, tensors, denoise=denoise)
 
+
+def describe(network: Network) -> dict[str, Any]:
+    """What `rebuild` needs beside the tensors."""
+    config, names, size = network.config, network.names, network.size
+    return {"model": config.name, "config": asdict(config), "names": names, "size": size}
+
+
+def rebuild(path: StrPath, header: Any, tensors: dict[str, Tensor], **changes: Any) -> Network:
+    """The network that the file `path` holds, with `changes` to its configuration."""
     try:
-        override = {} if denoise is None else {"denoise": denoise}
-        config = model_config(header["model"], **header["config"] | override)
+        config = model_config(header["model"], **header["config"] | changes)
         check_size(header["size"])
         network = Network(config, tuple(map(str, header["names"])), header["size"])
-        network.load_state_dict(safetensors.torch.load_file(path))
+        network.load_state_dict(tensors)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{path}: the weights do not fit the configuration beside them") from error
     if damaged := first_non_finite(network):

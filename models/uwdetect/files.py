@@ -30,6 +30,12 @@ def new_folder(wanted: StrPath) -> Path:
         return folder
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Those that `write_atomically` leaves if its process is killed."""
+    for path in folder.glob(".*.partial"):
+        path.unlink()
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Whatever happens, `path` holds either its old content or all of `data`."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")

@@ -1,7 +1,7 @@
 """The detection loss of both networks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,10 @@ BOX_GAIN, CLASS_GAIN, DFL_GAIN = 7.5, 0.5, 1.5
 EPSILON = 1e-7
 
 
+def _alone(values: Tensor) -> Tensor:
+    return values
+
+
 class DetectionLoss(nn.Module):
     """CIoU, binary cross-entropy and distribution focal loss on task-aligned targets.
 
@@ -28,8 +32,13 @@ class DetectionLoss(nn.Module):
         self.strides = strides
         self.slide = EMASlideLoss() if slide else None
 
-    def forward(self, maps: Sequence[Tensor], targets: Targets) -> Tensor:
-        """The three `TERMS`, weighted; their sum is the loss."""
+    def forward(
+        self, maps: Sequence[Tensor], targets: Targets, total: Callable[[Tensor], Tensor] = _alone
+    ) -> Tensor:
+        """The three `TERMS`, weighted; their sum is the loss.
+
+        If processes share the batch, `total` sums over them, and their terms add up to its terms.
+        """
         sides, logits, centres, strides = flatten(maps, self.strides)
         with torch.no_grad():
             cells, slots, won, weights = assign(
@@ -46,7 +55,7 @@ class DetectionLoss(nn.Module):
             goal = logits.new_zeros(logits.shape)
             entries = slots * logits.shape[-1] + targets.labels[:, None]
             goal.view(-1).scatter_add_(0, entries.flatten(), weights.flatten())
-            mass, positives, ious = torch.stack([weights, won, (1 - box) * won]).sum((1, 2))
+            mass, positives, ious = total(torch.stack([weights, won, (1 - box) * won]).sum((1, 2)))
             emphasis = None if self.slide is None else self.slide(goal, ious, positives)
         classes = F.binary_cross_entropy_with_logits(logits, goal, emphasis, reduction="sum")
 

@@ -24,6 +24,22 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    def with_classes(self, names: tuple[str, ...], origins: list[int | None]) -> "Network":
+        """A copy on the CPU for other classes. Each starts as our class in `origins`, or anew."""
+        network = Network(self.config, names, self.size)
+        new_rows = [row for row, origin in enumerate(origins) if origin is not None]
+        old_rows = [origin for origin in origins if origin is not None]
+        # The class axis of a tensor is the one that grows with another class.
+        wider = Network(self.config, (*names, ""), self.size).state_dict()
+        old = {key: value.cpu() for key, value in self.state_dict().items()}
+        for key, new in network.state_dict().items():
+            axes = [axis for axis in range(new.ndim) if new.shape[axis] != wider[key].shape[axis]]
+            if axes:
+                new.movedim(axes[0], 0)[new_rows] = old[key].movedim(axes[0], 0)[old_rows]
+            else:
+                new.copy_(old[key])
+        return network
+
 
 def _build(config: ModelConfig, num_classes: int) -> tuple[nn.Module, tuple[int, ...]]:
     if isinstance(config, SUYOLOConfig):

@@ -1,49 +1,63 @@
-"""A training run's folder: its options, log and checkpoints."""
+"""A training run's folder: its state, checkpoints and logs."""
 
-import csv
+import fcntl
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from uwdetect import checkpoint
-from uwdetect.config import TrainConfig
-from uwdetect.errors import TrainingDiverged
-from uwdetect.files import StrPath, new_folder
+from uwdetect import checkpoint, logs
+from uwdetect.errors import InputError
+from uwdetect.files import remove_partial_files, write_atomically
 from uwdetect.metrics import Metrics
-from uwdetect.network import Network
-from uwdetect.terminal import stderr
+from uwdetect.state import Row, State
 
 
 class Run:
-    """`metrics` are those of the best checkpoint so far, by mAP50-95."""
+    """`metrics` are those of the best checkpoint, by mAP50-95, and `history` is the log's rows."""
 
     metrics: Metrics
 
-    def __init__(self, out: StrPath, config: TrainConfig, data: Path) -> None:
-        self.folder = new_folder(out)
-        self.best, self.last = self.folder / checkpoint.BEST, self.folder / checkpoint.LAST
-        self.history: list[dict[str, float]] = []
-        options = {"data": str(data), **asdict(config)}
-        (self.folder / "options.json").write_text(json.dumps(options, indent=2) + "\n")
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.best, self.last = folder / checkpoint.BEST, folder / checkpoint.LAST
+        self.history: list[Row] = []
 
-    def record(self, network: Network, metrics: Metrics, row: dict[str, float]) -> None:
-        """Saves a checkpoint, and logs `row` with its metrics."""
-        checkpoint.save(network, self.last)
-        if not self.history or metrics.map50_95 >= self.metrics.map50_95:
-            checkpoint.save(network, self.best)
-            self.metrics = metrics
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other processes from resuming this run. The lock ends with its process."""
+        with (self.folder / ".lock").open("w") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # loader workers do not inherit it
+            except (BlockingIOError, PermissionError):
+                raise InputError(f"{self.folder}: this run is still training") from None
+            except OSError:
+                pass  # some clusters' file systems have no locks
+            remove_partial_files(self.folder)
+            yield
 
-        row = row | {"mAP50": metrics.map50, "mAP50-95": metrics.map50_95}
-        with (self.folder / "log.csv").open("a", newline="") as file:
-            writer = csv.DictWriter(file, list(row))
-            if not self.history:
-                writer.writeheader()
-            writer.writerow({key: round(value, 5) for key, value in row.items()})
-        self.history.append(row)
-        stderr.print("  ".join(f"{key} {round(value, 3)}" for key, value in row.items()))
+    def save(self, state: State) -> None:
+        """The state goes first, so that whatever a kill leaves out can be written from it."""
+        try:
+            state.save(self.folder)
+            self._write_results(state)
+        except OSError as error:
+            raise OSError(
+                f"could not save step {state.step} in {self.folder} ({error.strerror or error}); "
+                "what it saved before is intact, and the run can resume from there"
+            ) from error
 
-    def diverged(self, what: str, step: int) -> TrainingDiverged:
-        kept = f"{self.last} is the last good checkpoint" if self.history else "nothing was saved"
-        return TrainingDiverged(
-            f"training stopped at step {step}: {what} is not finite; {kept}. Try a lower lr"
-        )
+    def _write_results(self, state: State) -> None:
+        options = json.dumps({"data": state.data, **asdict(state.config)}, indent=2)
+        write_atomically(self.folder / "options.json", f"{options}\n".encode())
+        if state.history:
+            checkpoint.save(state.average, self.last)
+            if state.best is state.history[-1]:
+                checkpoint.save(state.average, self.best)
+        logs.write_table(self.folder / "log.csv", state.history)
+        logs.write_events(self.folder / "events.out.tfevents", state.history, state.started)
+
+    def draw(self, state: State) -> None:
+        logs.draw_curves(self.folder / "curves.png", state.history, state.best)
+        self.metrics.save(self.folder)

@@ -1,41 +1,45 @@
-"""The training loop of both networks."""
+"""Starting or resuming a training run."""
 
 import copy
-import math
-import os
-from collections import deque
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
 
-from uwdetect.average import WeightAverage, settle_statistics
-from uwdetect.batches import ImageCache, Targets, training_batches
-from uwdetect.checkpoint import first_non_finite
-from uwdetect.config import DEFAULT_SIZE, ModelConfig, TrainConfig
+from uwdetect import checkpoint, loop
+from uwdetect.batches import ImageCache
+from uwdetect.config import DEFAULT_SIZE, ModelConfig, TrainConfig, check_options, require
 from uwdetect.dataset import Dataset, load_dataset
-from uwdetect.files import StrPath
-from uwdetect.loss import TERMS
+from uwdetect.errors import InputError, TrainingDiverged
+from uwdetect.files import StrPath, new_folder
 from uwdetect.metrics import evaluate
-from uwdetect.network import Network, to_input
+from uwdetect.network import Network
+from uwdetect.presets import preset_options
+from uwdetect.readers.classes import match
 from uwdetect.run import Run
-from uwdetect.schedule import Schedule
-from uwdetect.terminal import progress_bar, stderr
+from uwdetect.state import STATE, State
+from uwdetect.team import Team
+from uwdetect.terminal import stderr
+from uwdetect.trainer import Trainer
 
-MAX_GRADIENT_NORM = 10.0
-SETTLING_BATCHES = 16
-MAX_WORKERS = 8
-GPU_STEPS_BETWEEN_CHECKS = 50
+FREE_ON_RESUME = ("workers", "cache_gb", "plots")  # no result depends on them
 
 
 def load_split(data: StrPath, split: str) -> Dataset:
     """`load_dataset`, with a line on what it found and repaired."""
     samples = load_dataset(data, split)
-    boxes = sum(len(sample.labels) for sample in samples)
     repairs = "".join(f"; {what}: {count}" for what, count in samples.repairs.items())
-    stderr.print(f"{split}: {len(samples)} images, {boxes} boxes{repairs}")
+    images, boxes = _counts(samples)
+    stderr.print(f"{split}: {images} images, {boxes} boxes{repairs}")
     return samples
+
+
+def _counts(split: Dataset) -> list[int]:
+    return [len(split), sum(len(sample.labels) for sample in split)]
 
 
 def fit(
@@ -44,132 +48,125 @@ def fit(
     device: torch.device,
     data: StrPath | None,
     out: StrPath,
+    *,
+    preset: str | None = None,
+    resume: StrPath | None = None,
     **options: Any,
 ) -> Run:
     """Trains a copy of `start`, or a new `model`. `options` are the fields of `TrainConfig`."""
-    assert data is not None
-    config = TrainConfig(**{"size": DEFAULT_SIZE if start is None else start.size} | options)
-    samples = load_split(data, "train")
-    names = samples.names if start is None else start.names
-    samples, val = samples.relabelled(names), load_split(data, "val").relabelled(names)
-    if start is None:
+    check_options("train", TrainConfig, options)
+    options = preset_options(preset, model.name) | options
+    if resume is not None:
+        return resume_run(resume, device, data, model.name, **options)
+    if data is None:
+        raise InputError("train needs data, or a run to resume")
+    options.setdefault("size", DEFAULT_SIZE if start is None else start.size)
+    config = TrainConfig(**options)
+    with _joined(device) as team:
+        samples, val = load_split(data, "train"), load_split(data, "val")
         torch.manual_seed(config.seed)
-        network = Network(model, names, config.size).to(device)
-    else:
-        network = copy.deepcopy(start)
+        network = Network(model, samples.names, 0) if start is None else _adapted(start, samples)
         network.size = config.size
-    return train(network, samples, val, config, out)
+        source, counts = str(Path(data).expanduser().absolute()), _counts(samples) + _counts(val)
+        state = State(config, source, counts, network, copy.deepcopy(network), time.time())
+        trainer, cache, val = _prepare(state, team, samples, val)
+
+        run = Run(team.leaders(new_folder(out) if team.leads else Path()))
+        if not run.folder.is_dir():
+            raise InputError(f"{run.folder}: out must be on a file system that all machines share")
+        with run.locked() if team.leads else nullcontext():
+            return _complete(run, trainer, cache, val)
 
 
-def train(network: Network, data: Dataset, val: Dataset, config: TrainConfig, out: StrPath) -> Run:
-    """Trains `network` in place, and keeps its averaged weights in a new folder at `out`."""
-    cache = ImageCache(data, config.size, config.cache_gb * 2**30)
+def resume_run(
+    folder: StrPath,
+    device: torch.device,
+    data: StrPath | None = None,
+    model: str | None = None,
+    **options: Any,
+) -> Run:
+    """Takes the run in `folder` to its end. `data` is needed only if the data set has moved."""
+    path = Path(folder).expanduser()
+    run = Run(path.parent if path.is_file() and path.suffix == ".safetensors" else path)
+    if not (run.folder / STATE).is_file():
+        raise InputError(f"{run.folder}: no run to resume, for there is no {STATE}")
+    with _joined(device) as team, run.locked() if team.leads else nullcontext():
+        state = State.load(run.folder)
+        if model not in (None, state.network.config.name):
+            raise InputError(f"{run.folder}: a run of {state.network.config.name}, not of {model}")
+        before, state.config = state.config, replace(state.config, **options)
+        for name in options:
+            old, new = getattr(before, name), getattr(state.config, name)
+            require(name in FREE_ON_RESUME or new == old, name, f"{old}, as the run began", new)
+        if data is not None:
+            state.data = str(Path(data).expanduser().absolute())
+        samples, val = load_split(state.data, "train"), load_split(state.data, "val")
+        if (counts := _counts(samples) + _counts(val)) != state.counts:
+            raise InputError(
+                f"{state.data}: has changed; its splits' images and boxes number {counts}, but "
+                f"the run began with {state.counts}"
+            )
+        return _complete(run, *_prepare(state, team, samples, val))
+
+
+@contextmanager
+def _joined(device: torch.device) -> Iterator[Team]:
+    """The team, with its GPU as the current one and only its leader printing."""
+    team, quiet = Team.join(device), stderr.quiet
+    stderr.quiet = quiet or not team.leads
+    try:
+        with torch.cuda.device(team.device) if device.type == "cuda" else nullcontext():
+            yield team
+    except torch.OutOfMemoryError as error:
+        raise InputError("the GPU is out of memory: lower batch, and raise accumulate") from error
+    finally:
+        stderr.quiet = quiet
+
+
+def _adapted(start: Network, data: Dataset) -> Network:
+    """A copy of `start`, which takes the data's classes if a box is of one that is new to it."""
+    origins = match(data.names, start.names)
+    if all(origins[label] is not None for sample in data for label in sample.labels):
+        return copy.deepcopy(start)
+    new = [name for name, origin in zip(data.names, origins, strict=True) if origin is None]
+    dropped = [name for number, name in enumerate(start.names) if number not in origins]
+    stderr.print(f"new classes: {', '.join(new)}; dropped: {', '.join(dropped) or 'none'}")
+    return start.with_classes(data.names, origins)
+
+
+def _prepare(
+    state: State, team: Team, samples: Dataset, val: Dataset
+) -> tuple[Trainer, ImageCache, Dataset]:
+    """Whatever can fail before anything is written."""
+    config, names = state.config, state.network.names
+    shared = config.batch % team.size == 0
+    require(shared, "batch", f"a multiple of the {team.size} processes", config.batch)
+    samples, val = samples.relabelled(names), val.relabelled(names)
+    cache = ImageCache(samples, config.size, config.cache_gb * 2**30)
     ImageCache(val, config.size, budget=0)  # finds a damaged image now, not after an epoch
-    run = Run(out, config, data.source)
-    stderr.print(f"training {network.config.name} on {network.device}, saving to {run.folder}")
+    return Trainer(state, team), cache, val
 
-    on_gpu = network.device.type == "cuda"
-    workers = config.workers
-    if workers is None:
-        workers = min(MAX_WORKERS, (os.cpu_count() or 1) // 2) if on_gpu else 0
-    trainer = Trainer(network, config, run)
-    schedule = Schedule(config, len(data))
-    batches = training_batches(cache, config, schedule.mosaic, workers, on_gpu)
 
-    losses = []
-    with progress_bar() as bar:
-        task = bar.add_task("training", total=1)
-        for step, (images, targets) in enumerate(batches, 1):
-            trainer.step(images, targets, schedule.learning_rate(step - 1))
-            progress, epoch = schedule.progress(step), step / schedule.epoch_steps
-            due = progress == 1 or step % schedule.checkpoint_steps == 0
-            if due or not on_gpu or step % GPU_STEPS_BETWEEN_CHECKS == 0:
-                losses += trainer.check()
-                status = f"epoch {math.ceil(epoch)}  loss {sum(losses[-1]):.2f}"
-                bar.update(task, completed=progress, description=status)
-            if due:
-                averaged = trainer.snapshot()
-                metrics = evaluate(averaged, averaged.model, val, config.size)
-                row = {"epoch": epoch, "step": step, "minutes": schedule.minutes()}
-                row.update(zip(TERMS, np.mean(losses, 0).tolist(), strict=True))
-                run.record(averaged, metrics, row)
-                losses.clear()
-            if progress == 1:
-                break
+def _complete(run: Run, trainer: Trainer, cache: ImageCache, val: Dataset) -> Run:
+    state, team = trainer.state, trainer.team
+    where = str(team.device) if team.size == 1 else f"{team.size} x {team.device.type}"
+    origin = f" from step {state.step}" if state.step else ""
+    stderr.print(f"training {state.network.config.name} on {where}{origin}, saving to {run.folder}")
+    if team.leads:
+        run.save(state)
+    team.leaders(None)
+    try:
+        metrics = loop.train(trainer, cache, val, run)
+    except TrainingDiverged as error:
+        kept = f"{run.last} is the last good checkpoint" if state.history else "nothing was learned"
+        raise TrainingDiverged(f"{error}; {kept}. Try a lower lr") from None
+    if state.out_of_patience():
+        stderr.print(f"stopped: no better checkpoint since epoch {state.best['epoch']:g}")
+
+    if metrics is None:
+        best = checkpoint.load(run.best).to(team.device)
+        metrics = evaluate(best, best.model, val, best.size)
+    run.metrics, run.history = metrics, state.history
+    if state.config.plots and team.leads:
+        run.draw(state)
     return run
-
-
-class Trainer:
-    """The optimiser and the weight average of one network."""
-
-    def __init__(self, network: Network, config: TrainConfig, run: Run) -> None:
-        self.network, self.run, self.device = network.train(), run, network.device
-        self.weights = [weight for weight in network.parameters() if weight.requires_grad]
-        # Only convolutions decay: shrinking a norm's scale would silence the neurons after it.
-        groups: list[dict[str, Any]] = [
-            {"params": [w for w in self.weights if w.ndim >= 4]},
-            {"params": [w for w in self.weights if w.ndim < 4], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(
-            groups, config.lr, (0.9, 0.99), weight_decay=config.weight_decay, fused=True
-        )
-        self.average = WeightAverage(network.model)
-        self.recent: deque[Tensor] = deque(maxlen=SETTLING_BATCHES)
-        self.steps = 0
-        self.unchecked: list[Tensor] = []
-        self.forward: Any = network.model
-        if self.device.type == "cuda":
-            # Launching a step's kernels one by one takes several times as long as running them.
-            # The wrapper takes the recording, so that the network can still be copied.
-            # Recording leaves the gradients on a stream of their own, which autograd waits for.
-            torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
-            blank = torch.zeros(config.batch, config.size, config.size, 3, dtype=torch.uint8)
-            with self._autocast():
-                sample = (to_input(blank, self.device),)
-                self.forward = torch.cuda.make_graphed_callables(
-                    nn.Sequential(network.model), sample
-                )
-
-    def _autocast(self) -> torch.autocast:
-        on_gpu = self.device.type == "cuda"
-        return torch.autocast(self.device.type, torch.bfloat16, on_gpu, cache_enabled=False)
-
-    def step(self, images: Tensor, targets: Targets, learning_rate: float) -> None:
-        """Learns from one batch, without waiting for a GPU."""
-        self.steps += 1
-        images, targets = images.to(self.device, non_blocking=True), targets.to(self.device)
-        self.recent.append(images)
-        with self._autocast():
-            maps = self.forward(to_input(images, self.device))
-        terms = self.network.loss(maps, targets)
-        self.optimizer.zero_grad()
-        terms.sum().backward()
-        gradients = nn.utils.clip_grad_norm_(self.weights, MAX_GRADIENT_NORM)
-        self.unchecked.append(torch.cat([terms.detach(), gradients[None]]))
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
-        self.optimizer.step()
-        self.average.update()
-
-    def check(self) -> list[list[float]]:
-        """The loss's terms at each step since the last check, if they were all finite."""
-        rows = torch.stack(self.unchecked).tolist()
-        self.unchecked.clear()
-        names = (*(f"the {term} loss" for term in TERMS), "a gradient")
-        for step, row in enumerate(rows, self.steps - len(rows) + 1):
-            for name, value in zip(names, row, strict=True):
-                if not math.isfinite(value):
-                    raise self.run.diverged(name, step)
-        # A neuron fed NaN is merely silent, so a finite loss says nothing about the weights.
-        if not nn.utils.get_total_norm(self.weights).isfinite():
-            raise self.run.diverged("a weight", self.steps)
-        return [row[:-1] for row in rows]
-
-    def snapshot(self) -> Network:
-        """The network with averaged weights and the statistics that go with them."""
-        averaged = copy.deepcopy(self.network).eval()
-        averaged.model = self.average.model
-        settle_statistics(averaged.model, (to_input(batch, self.device) for batch in self.recent))
-        if name := first_non_finite(averaged):
-            raise self.run.diverged(name, self.steps)
-        return averaged

@@ -24,6 +24,40 @@ def rewrite(path, **changes):
     safetensors.torch.save_file(tensors, path, {"uwdetect": json.dumps(header)})
 
 
+def poison(path):
+    network = checkpoint.load(path)
+    network.model.down.conv.weight.data[0] = torch.nan
+    checkpoint.save(network, path)
+
+
+def test_a_file_of_the_first_release_opens(path):
+    header = {"format_version": 1, "model": "suyolo", "names": ["a", "b"], "size": 96}
+    header["config"] = {"width": 0.125, "time_steps": 2, "readout": "mean", "denoise": False}
+    tensors = safetensors.torch.load(path.read_bytes())
+    safetensors.torch.save_file(tensors, path, {"uwdetect": json.dumps(header)})
+    torch.testing.assert_close(checkpoint.load(path).state_dict(), tensors, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [model_config("wavedet"), model_config("suyolo", width=0.125, time_steps=3)],
+    ids=lambda config: config.name,
+)
+@pytest.mark.parametrize("origins", [[2, None, 0], [None], [None, 1, None, None]], ids=str)
+def test_other_classes_keep_their_scores(config, origins):
+    old, images = Network(config, ("a", "b", "c"), 64), torch.rand(2, 3, 64, 64)
+    for weight in old.parameters():
+        weight.data += 0.01 * torch.randn_like(weight)
+    new = old.with_classes(tuple(map(str, range(len(origins)))), origins)
+    for before, after in zip(old.model(images), new.model(images), strict=True):
+        torch.testing.assert_close(after[:, :64], before[:, :64])
+        for row, origin in enumerate(origins, 64):
+            if origin is None:
+                assert after[:, row].mean() < -3  # the prior of an untrained class
+            else:
+                torch.testing.assert_close(after[:, row], before[:, 64 + origin])
+
+
 def test_round_trip(path):
     network = checkpoint.load(path)
     assert (network.names, network.size, network.config.time_steps) == (("海胆", "[b]"), 96, 2)
@@ -52,7 +86,9 @@ def test_a_failed_write_leaves_the_old_checkpoint(path, monkeypatch):
         (lambda path: safetensors.torch.save_file({}, path), "not a uwdetect checkpoint"),
         (lambda path: rewrite(path, format_version=2), "checkpoint format 2"),
         (lambda path: rewrite(path, names=["one"]), "weights do not fit"),
-        (lambda path: path.write_bytes(path.read_bytes()[:-4] + b"\xff" * 4), "is not finite"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\x01"), "checksum"),
+        (lambda path: rewrite(path, config={"width": 1e6}), "weights do not fit"),
+        (poison, "is not finite"),
         (lambda path: path.unlink(), "no such checkpoint"),
     ],
 )

@@ -3,19 +3,20 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from uwkernels.backends import uses_reference
 from uwkernels.nn.neuron import IF
 from uwkernels.ops import PackedSpikes, pack_spikes
 from uwkernels.ops.sebn import reference
-from uwkernels.ops.sebn.functional import sebn_and_fire
+from uwkernels.ops.sebn.functional import sebn_and_fire, synchronized_sebn_and_fire
 
 
 class SeBN(nn.Module):
     """Batch norm with its own statistics and parameters for each step of `[T, N, C, ...]`.
 
     `n` is the number of branches that are summed afterwards: each gets the variance `1 / n`.
+    With `synchronized`, training takes its statistics over all processes of `torch.distributed`.
     """
 
     running_mean: Tensor
@@ -28,10 +29,11 @@ class SeBN(nn.Module):
         n: float = 1,
         eps: float = 1e-5,
         momentum: float = 0.1,
+        synchronized: bool = False,
     ) -> None:
         super().__init__()
         self.num_features, self.time_steps = num_features, time_steps
-        self.n, self.eps, self.momentum = n, eps, momentum
+        self.n, self.eps, self.momentum, self.synchronized = n, eps, momentum, synchronized
         self.weight = nn.Parameter(torch.ones(time_steps, num_features))
         self.bias = nn.Parameter(torch.zeros(time_steps, num_features))
         self.register_buffer("running_mean", torch.zeros(time_steps, num_features))
@@ -46,7 +48,9 @@ class SeBN(nn.Module):
         return self._normalize(x, tables, *firing)
 
     def _normalize(self, x: Tensor, tables: Any, *firing: Any) -> Any:
-        arguments = *tables, self.training, self.momentum, self.eps, self.n, *firing
+        if self.training and self.synchronized and distributed.is_initialized():
+            return synchronized_sebn_and_fire(x, tables, self.momentum, self.eps, self.n, *firing)
+        arguments: Any = *tables, self.training, self.momentum, self.eps, self.n, *firing
         return sebn_and_fire(x, *arguments)
 
     def scale_and_shift(self) -> tuple[Tensor, Tensor]:
