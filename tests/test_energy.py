@@ -36,6 +36,12 @@ def test_a_layer_takes_spikes_only_if_every_input_was_binary():
     assert (summed.sops, summed.macs, summed.firing_rate) == (0, 4 * 4 * 5, None)
 
 
+def test_silent_neurons_are_spikes_and_a_dead_relu_is_not():
+    x = -torch.rand(2, 1, 4)
+    assert energy(nn.Sequential(IF(), nn.Linear(4, 5)), x).firing_rate == 0
+    assert energy(nn.Sequential(nn.ReLU(), nn.Linear(4, 5)), x).firing_rate is None
+
+
 @pytest.mark.parametrize(
     ("model", "shape", "macs"),
     [

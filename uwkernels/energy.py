@@ -87,13 +87,19 @@ class _Tally:
         return LayerEnergy(sops / calls, 0.0, name, self.selected / self.dense)
 
 
+def _memory(x: Tensor) -> int:
+    """The same for a tensor and its views."""
+    return x.untyped_storage().data_ptr()
+
+
 class _Counter(TorchDispatchMode):
     """Sees every convolution and matrix product, whichever module or function asked for it."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.tallies: dict[str, _Tally] = {}
-        self.weights = {p.untyped_storage().data_ptr() for p in model.parameters()}
+        self.weights = set(map(_memory, model.parameters()))
+        self.rectified: Tensor | None = None  # the latest ReLU's output
         self.running: list[tuple[str, int]] = []  # each module's name and operations so far
 
     def enter(self, name: str, *_: Any) -> None:
@@ -104,15 +110,19 @@ class _Counter(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         out = op(*args, **kwargs or {})
-        if op.overloadpacket is _aten.convolution:
+        if op.overloadpacket in (_aten.relu, _aten.relu_):
+            self.rectified = out
+        elif op.overloadpacket is _aten.convolution:
             x, weight, transposed = args[0], args[1], args[6]
             self._count((x if transposed else out).numel() * math.prod(weight.shape[1:]), out, [x])
         elif op.overloadpacket in _PRODUCTS:
-            inputs = [x for x in args[-2:] if x.untyped_storage().data_ptr() not in self.weights]
+            inputs = [x for x in args[-2:] if _memory(x) not in self.weights]
             self._count(out.numel() * args[-2].shape[-1], out, inputs)
         return out
 
     def _count(self, dense: int, out: Tensor, inputs: list[Tensor]) -> None:
+        if self.rectified is not None and not self.rectified.any():  # dead, not a silent neuron
+            inputs = [x for x in inputs if _memory(x) != _memory(self.rectified)]
         if dense:
             name, before = self.running.pop()
             self.running.append((name, before + 1))

@@ -155,7 +155,7 @@ class Detector:
         _check_thresholds(iou=iou)
         size, model = self._inference_size(size), self.module(frozen)
         samples = load_split(data, split).relabelled(self.names)
-        return evaluate(self._trained, model, samples, size, iou)  # type: ignore[arg-type]
+        return evaluate(self._trained, model, samples, size, iou)
 
     def train(
         self, data: StrPath | None = None, *, out: StrPath = "runs/train", **options: Any

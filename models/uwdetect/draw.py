@@ -10,6 +10,7 @@ import numpy as np
 from uwdetect.result import Result
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
+LAST_LETTER = "\u04ff"  # the font ends with Cyrillic, and draws any later letter as "?"
 WHITE = (255, 255, 255)
 MIN_SIDE = 640  # smaller images are enlarged, so that the captions do not hide the objects
 
@@ -33,7 +34,9 @@ def draw_boxes(
     for (left, top, right, bottom), label in zip(corners[::-1], labels[::-1], strict=True):
         cv2.rectangle(picture, (left, top), (right, bottom), _colour(label), line + 1)
     for i in reversed(range(len(corners))):  # after the boxes, so that no edge crosses a caption
-        caption = names[labels[i]] if scores is None else f"{names[labels[i]]} {scores[i]:.2f}"
+        name = names[labels[i]]
+        name = name if all(c <= LAST_LETTER for c in name) else f"class {labels[i]}"
+        caption = name if scores is None else f"{name} {scores[i]:.2f}"
         _caption(picture, caption, corners[i, 0], corners[i, 1], _colour(labels[i]), line)
     return picture
 
@@ -88,7 +91,6 @@ def _enlarged(image: np.ndarray) -> tuple[np.ndarray, float]:
 def _caption(
     picture: np.ndarray, text: str, left: int, bottom: int, colour: Sequence[int], line: int
 ) -> None:
-    text = text.encode(errors="replace").decode()  # OpenCV crashes on a lone surrogate
     scale = 0.42 * line
     (width, height), descent = cv2.getTextSize(text, FONT, scale, line)
     x, y = max(0, min(left, picture.shape[1] - width)), max(bottom, height + descent)

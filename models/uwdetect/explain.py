@@ -34,9 +34,10 @@ def spike_maps(network: Network, item: Prepared) -> tuple[np.ndarray, np.ndarray
 
 
 def heat_map(network: Network, item: Prepared, conf: float) -> np.ndarray:
-    """Grad-CAM (Selvaraju et al., 2017) at the heads' inputs: `[h, w]` from 0 to 1.
+    """Element-wise Grad-CAM at the heads' inputs: `[h, w]` from 0 to 1.
 
-    It explains the class logits that pass `conf`, or the highest one if none does.
+    It explains the class logits that pass `conf`, or the highest one if none does. A classifier's
+    Grad-CAM averages the gradient over the map, which in SU-YOLO leaves only noise.
     """
     heads: Any = network.model.heads
     with torch.inference_mode(False), torch.enable_grad():
@@ -48,10 +49,8 @@ def heat_map(network: Network, item: Prepared, conf: float) -> np.ndarray:
 
     levels = []
     for x, gradient in zip(features, gradients, strict=True):
-        weighted = x.detach() * gradient.mean((-2, -1), keepdim=True)
-        level = weighted.flatten(0, -3).sum(0).relu()  # over channels, and a spiking net's steps
-        # A mean over a finer level divides by more cells; without this, coarse levels would win.
-        level = level[None, None] * level.numel()
+        # Summed over channels, and over a spiking network's steps.
+        level = (x.detach() * gradient).relu().flatten(0, -3).sum(0)[None, None]
         levels.append(F.interpolate(level, item.padded.shape[:2], mode="bilinear")[0, 0])
     heat = _unpadded(torch.stack(levels).sum(0), item)
     return heat / (heat.max() or 1)

@@ -14,6 +14,7 @@ from uwdetect.decode import MAX_DETECTIONS, flatten, to_boxes
 from uwdetect.errors import InputError
 from uwdetect.images import GREY, MULTIPLE
 from uwdetect.network import Network
+from uwkernels import backend
 from uwkernels.freezing.tracing import simplify
 
 OPSET = 18
@@ -80,7 +81,8 @@ def _trace(network: Network, one_image: bool) -> Any:
     level = log.level
     log.setLevel(logging.ERROR)  # the exporter's notes are for its own developers
     try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        # The exporter may fall back on a tracer that hides from the ops that this is for ONNX.
+        with warnings.catch_warnings(action="ignore"), torch.no_grad(), backend("reference"):
             program: Any = torch.onnx.export(
                 _Decoded(network).eval(),
                 (example,),

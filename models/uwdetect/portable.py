@@ -129,7 +129,6 @@ def _choose_precision(saved: str, wanted: str | None, device: torch.device) -> s
     if wanted is None:
         return saved if saved in allowed else "fp32"
     if wanted not in allowed:
-        raise ValueError(
-            f"it was saved as {saved}, so on {device} it runs as {' or '.join(allowed)}, not {wanted}"
-        )
+        choices = " or ".join(allowed)
+        raise ValueError(f"saved as {saved}, it runs on {device} as {choices}, not {wanted}")
     return wanted

@@ -51,7 +51,7 @@ class Saver(ExitStack):
 
     def add(self, result: Result) -> None:
         frame = result.frame
-        stream = frame and frame.stream
+        stream = frame.stream if frame else None
         if stream is None or stream is not self._stream:
             self._start(stream, result.path)
         line: dict[str, Any] = {"image": result.path and str(result.path)}

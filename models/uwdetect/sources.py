@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -89,18 +89,19 @@ def prepare_one(image: StrPath | np.ndarray, size: int) -> Prepared:
 
 
 def _prepare_all(sources: list[Source], size: int) -> Iterator[Prepared | InputError]:
-    run: Iterable[Any]
     for files, run in itertools.groupby(sources, is_image_file):
         if files:
-            yield from ahead(partial(_prepare_file, size=size), run, DECODING_THREADS)
+            paths = cast(Iterable[Path], run)
+            yield from ahead(partial(_prepare_file, size=size), paths, DECODING_THREADS)
             continue
         for source in run:
             if isinstance(source, np.ndarray):
                 yield _prepare_pixels(source, size)
                 continue
             path = source if isinstance(source, Path) else None
+            frames = video.read_video(path) if path else video.read_camera(cast(int | str, source))
             try:
-                for pixels, frame in video.read_video(path) if path else video.read_camera(source):
+                for pixels, frame in frames:
                     yield _prepare_pixels(pixels, size)._replace(path=path, frame=frame)
             except InputError as error:
                 yield error

@@ -29,6 +29,7 @@ SUFFIXES = (
 )
 CAMERA_SCHEMES = ("rtsp://", "rtsps://", "rtmp://", "udp://")
 DEFAULT_FPS = 25.0  # for a source that does not state its own
+STOP_SECONDS = 1.0  # how long to wait for a camera that has gone quiet to be let go
 
 
 def is_video(name: str) -> bool:
@@ -84,7 +85,7 @@ def read_camera(camera: int | str) -> Iterator[tuple[np.ndarray, Frame]]:
             yield cv2.cvtColor(taken[0], cv2.COLOR_BGR2RGB), taken[1]
     finally:
         newest.wanted = False
-        newest.join()
+        newest.join(STOP_SECONDS)
     raise InputError(f"camera {name}: stopped sending frames")
 
 

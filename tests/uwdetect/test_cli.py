@@ -5,9 +5,12 @@ import sys
 
 import pytest
 
-from uwdetect import Detector, demo
+from mock_camera import camera as camera
+from uwdetect import Detector, demo, detector, profile
 from uwdetect.cli import main
 from uwdetect.images import read_image
+from uwdetect.saving import Saver
+from uwdetect.video import read_video
 
 
 @pytest.fixture
@@ -24,11 +27,16 @@ def cli(monkeypatch, capsys, tmp_path):
     return run
 
 
-def test_help_does_not_load_torch():
-    command = [sys.executable, "-X", "importtime", "-m", "uwdetect", "train", "--help"]
+def imports(*arguments):
+    """A command's output, and the modules that it imported."""
+    command = [sys.executable, "-X", "importtime", "-m", "uwdetect", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "--minutes" in done.stdout and "typer" in imported and "torch" not in imported
+    return done.stdout, {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
+def test_help_does_not_load_torch():
+    out, imported = imports("train", "--help")
+    assert "--minutes" in out and "typer" in imported and "torch" not in imported
 
 
 def test_train_then_val_keep_names_as_text(cli, scenes):
@@ -55,6 +63,55 @@ def test_predict_keeps_images_of_the_same_name_apart(cli, trained, scenes, tmp_p
     assert lines[1]["detections"][0]["box"] == pytest.approx(expected.boxes[0], abs=0.06)
 
 
+def test_predict_goes_past_a_damaged_file_and_fails_at_the_end(cli, trained, scenes, tmp_path):
+    shutil.copytree(scenes / "images/val", "dive")
+    (tmp_path / "dive/0002.jpg").write_bytes(b"lost")
+    status, out, errors = cli("predict", "dive", "--model", trained.best, "--heat", "--txt")
+    assert status == 1 and errors.count("\n") == 1 and "0002.jpg" in errors and "5 image" in out
+    for pattern in ("*.jpg", "heat/*.png", "labels/*.txt"):
+        assert len(list(tmp_path.glob(f"runs/predict/{pattern}"))) == 5
+
+
+def test_ctrl_c_leaves_a_cameras_video_whole(cli, trained, camera, monkeypatch, tmp_path):
+    add = Saver.add
+
+    def add_until_interrupted(saver, result):
+        add(saver, result)
+        if saver.images == 3:
+            raise KeyboardInterrupt
+        camera.send(1)
+
+    monkeypatch.setattr(Saver, "add", add_until_interrupted)
+    camera.send(1)
+    status, out, _ = cli("predict", 0, "--model", trained.best)
+    assert status == 130 and "3 image" in out
+    assert len(list(read_video(tmp_path / "runs/predict/camera-0.mp4"))) == 3
+
+
+def test_included_models_open_by_name(cli, trained, scenes, monkeypatch, tmp_path):
+    monkeypatch.setattr(detector, "WEIGHTS", tmp_path / "weights")
+    detector.WEIGHTS.mkdir()
+    shutil.copy(trained.best, detector.WEIGHTS / "wavedet-uodd.safetensors")
+    assert cli("predict", scenes / "images/val/0000.jpg")[0] == 0
+    assert "wavedet, wavedet-uodd)" in cli("predict", scenes / "images/val", "--model", "x")[2]
+
+
+def test_export_then_profile(cli, trained, monkeypatch):
+    monkeypatch.setattr(profile, "TIMING_SECONDS", 0.01)
+    status, out, _ = cli("profile", "--model", trained.best, "--images", 1)
+    count = sum(p.numel() for p in Detector.load(trained.best).network.model.parameters())
+    assert status == 0 and f"{count:,}" in out and "estimate" in out and "backbone.stem.conv" in out
+    assert cli("export", "--model", trained.best, "--format", "frozen")[0] == 0
+    status, out, _ = cli("profile", "--model", "runs/export/wavedet.safetensors", "--images", 1)
+    assert status == 0 and "latency" in out and "need the checkpoint" in out
+
+
+def test_predict_imports_nothing_heavy(trained, scenes, tmp_path):
+    options = [scenes / "images/val/0000.jpg", "--model", trained.best, "--out", tmp_path / "out"]
+    imported = imports("predict", *options, "--device", "cpu")[1]
+    assert not imported & {"torchvision", "torch._dynamo", "torch.onnx", "sympy", "matplotlib"}
+
+
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
@@ -71,6 +128,18 @@ def test_predict_keeps_images_of_the_same_name_apart(cli, trained, scenes, tmp_p
         ("val --data {data} --model {model} --no-denoise", "only SU-YOLO has a denoiser"),
         ("predict [red]a.jpg --model {model}", "[red]a.jpg: no such file"),
         ("predict . --model {model}", "no images"),
+        ("predict {data}/data.yaml --model {model}", "not an image"),
+        ("predict ftp://a.jpg --model {model}", "download files first"),
+        ("predict {data}/images/val --model {model} --spikes", "spike maps need SU-YOLO"),
+        ("predict {data}/images/val --model {model} --precision fp8", "precision must be fp32"),
+        ("predict {data}/images/val --model {model} --precision fp16 --device cpu", "got 'fp16'"),
+        ("predict {data}/images/val --model {model} --precision int8 --unfrozen", "frozen path"),
+        ("export --model {model} --format tflite", "format must be onnx or frozen"),
+        ("export --model {model} --format frozen --out a.onnx", "needs the suffix .safetensors"),
+        ("export --model {model} --out a.onnx --precision int8", "use the frozen format"),
+        ("export --model {model} --out {model}", "exists already"),
+        ("export --model wavedet", "wavedet is untrained"),
+        ("profile --model {model} --images 0", "images must be greater than 0"),
         ("demo --minutes 0", "minutes must be greater than 0"),
     ],
 )

@@ -2,10 +2,17 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from torchvision.ops import box_iou
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision.ops import batched_nms, box_iou
 
 from uwdetect import Detector, InputError, load_dataset
-from uwdetect.images import read_image
+from uwdetect.config import model_config
+from uwdetect.decode import detections, flatten
+from uwdetect.draw import draw_spikes
+from uwdetect.images import read_image, write_image
+from uwdetect.network import Network
+from uwkernels.ops import spike_denoise
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +51,57 @@ def test_frozen_and_unfrozen_agree(detector, trained, scenes):
         assert found.map50 == pytest.approx(trained.metrics.map50, abs=0.005)
 
 
+def test_a_large_jpeg_is_decoded_in_full_only_on_request(detector, scenes, tmp_path):
+    small = scenes / "images/val/0000.jpg"
+    write_image(tmp_path / "large.jpg", cv2.resize(read_image(small), None, fx=4, fy=4))
+    expected, large = detector.predict([small, tmp_path / "large.jpg"], conf=0.05)
+    assert large.size == (1536, 1152) and large._pixels.shape == (144, 192, 3)
+    assert box_iou(torch.tensor(4 * expected.boxes[:1]), torch.tensor(large.boxes)).max() > 0.9
+    np.testing.assert_array_equal(large.image, read_image(large.path))
+
+
+def test_an_iterator_is_not_read_ahead(trained, scenes):
+    paths = iter(sorted((scenes / "images/val").iterdir()))
+    next(Detector.load(trained.best, device="cpu").predict(paths))
+    assert len(list(paths)) == 5
+
+
+@given(seed=st.integers(0, 999), iou=st.sampled_from([0.0, 0.3, 0.6, 1.0]))
+def test_suppression_is_torchvisions(seed, iou):
+    torch.manual_seed(seed)
+    cells = flatten([3 * torch.randn(1, 64 + 3, 6, 8)], [8])
+    boxes, scores, labels = detections(cells, 0, 0.3, 1.0)
+    assert len(boxes) == (cells.classes.sigmoid() > 0.3).sum()
+    keep = batched_nms(boxes + 1000, scores, labels, iou)
+    assert torch.equal(detections(cells, 0, 0.3, iou)[1], scores[keep])
+
+
+def test_heat_lies_on_the_detections(detector, scenes):
+    path = scenes / "images/val/0000.jpg"
+    (result,) = detector.predict(path, 0.1)
+    with torch.inference_mode():
+        heat = detector.heat_map(path, 0.1)
+    assert heat.shape == (72, 96) and heat.min() >= 0 and heat.max() == 1
+    inside = np.zeros_like(heat, bool)
+    for left, top, right, bottom in (result.boxes / 4).round().astype(int):
+        inside[top:bottom, left:right] = True
+    assert heat[inside].mean() > 2 * heat[~inside].mean()
+    assert all(p.grad is None for p in detector.network.parameters())
+
+
+def test_spike_maps(real_device, scenes):
+    config = model_config("suyolo", width=0.125, time_steps=2)
+    network = Network(config, ("a",), 64)
+    network.model.encoder.fire.norm.running_var.fill_(0.01)  # so that it fires
+    spiking = Detector(config, network.eval(), real_device)
+    before, after = spiking.spike_maps(scenes / "images/val/0000.jpg")
+    assert before.shape == after.shape == (2, 8, 48, 64) and (before != after).any()
+    expected = spike_denoise(torch.from_numpy(before)[:, None])[:, 0]
+    np.testing.assert_array_equal(after[:, :, :-3], expected[:, :, :-3])  # padding lay below
+    assert draw_spikes(before, after).shape == (1016, 1944, 3)
+    assert spiking.heat_map(scenes / "images/val/0000.jpg").shape == (48, 64)
+
+
 def test_misuse_is_explained(detector):
     with pytest.raises(InputError, match="RGB uint8 array"):
         next(detector.predict(np.zeros((8, 8, 3))))
@@ -51,3 +109,5 @@ def test_misuse_is_explained(detector):
         detector.predict("a.jpg", conf=25)
     with pytest.raises(InputError, match="wavedet is untrained"):
         Detector.load("wavedet").predict("a.jpg")
+    with pytest.raises(InputError, match="camera's number as a source, got Tensor"):
+        next(detector.predict(torch.zeros(8, 8, 3)))

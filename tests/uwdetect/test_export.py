@@ -1,0 +1,221 @@
+import copy
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import uwkernels
+from uwdetect import Detector, InputError, portable
+from uwdetect.config import model_config
+from uwdetect.decode import detections, flatten, to_boxes
+from uwdetect.network import Network
+from uwkernels.backends import cpu_isas
+from uwkernels.freezing.storage import from_data
+from uwkernels.freezing.storage_ops import OPERATIONS
+from uwkernels.freezing.storage_writer import to_data
+
+CPU = torch.device("cpu")
+TINY = {"width": 0.125, "time_steps": 2}
+
+
+def settled(name, device=CPU, precision="fp32", **options):
+    """An untrained detector with true statistics, without which it would hardly fire."""
+    torch.manual_seed(0)
+    config = model_config(name, **options)
+    network = Network(config, ("a", "海胆"), 64)
+    for module in network.modules():
+        if hasattr(module, "momentum"):
+            module.momentum = 1.0
+    with torch.no_grad():
+        network.model(torch.rand(4, 3, 64, 64))
+    return Detector(config, network.eval(), device, precision)
+
+
+def session(path):
+    return pytest.importorskip("onnxruntime").InferenceSession(path)
+
+
+@pytest.fixture
+def _onnx():
+    pytest.importorskip("onnxscript")
+    torch.backends.cudnn.allow_tf32 = False  # torch.export fails under the newer, per-op switch
+
+
+@pytest.mark.usefixtures("_onnx")
+def test_onnx_gives_the_same_detections(trained, scenes, tmp_path):
+    detector = Detector.load(trained.best, device="cpu")
+    path = detector.export(tmp_path / "a.onnx", conf=0.05, iou=0.5)
+    runtime = session(path)
+    assert tuple(json.loads(runtime.get_modelmeta().custom_metadata_map["names"])) == detector.names
+    assert b"uwdetect/" not in path.read_bytes()
+    for result in detector.predict(scenes / "images/val", 0.05, iou=0.5, size=384):
+        pixels = result.image.transpose(2, 0, 1)[None] / np.float32(255)
+        boxes, scores, labels = runtime.run(None, {"images": pixels})
+        assert len(boxes) and labels.tolist() == result.labels.tolist()
+        np.testing.assert_allclose(scores, result.scores, atol=1e-4)
+        np.testing.assert_allclose(boxes.clip(0, result.size * 2), result.boxes, atol=0.01)
+    image = torch.zeros(1, 3, 32, 64)
+    expected = detections(flatten(detector.module()(image), (8, 16, 32)), 0, 0.05, 0.5)
+    assert runtime.run(None, {"images": image.numpy()})[0].shape == expected[0].shape
+
+
+@pytest.mark.usefixtures("_onnx")
+def test_onnx_of_suyolo_takes_any_batch_and_size(tmp_path):
+    detector = settled("suyolo", **TINY)
+    runtime = session(detector.export(tmp_path / "a.onnx", nms=False))
+    for images in (torch.rand(3, 3, 32, 64), torch.rand(1, 3, 64, 32)):
+        boxes, scores = map(torch.from_numpy, runtime.run(None, {"images": images.numpy()}))
+        sides, logits, centres, strides = flatten(detector.module()(images), (8, 16))
+        assert logits[..., 0].std() > 0.1
+        torch.testing.assert_close(scores, logits.sigmoid())
+        torch.testing.assert_close(boxes, to_boxes(sides, centres, strides), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("suyolo", TINY),
+        ("suyolo", TINY | {"readout": "mean", "denoise": False, "norm": "tebn"}),
+        ("suyolo", TINY | {"denoise": "gaussian", "pool_first": False, "norm": "bn"}),
+        ("wavedet", {}),
+        ("wavedet", {"row": "A"}),
+    ],
+)
+def test_a_portable_file_gives_the_same_maps(real_device, name, options, tmp_path, monkeypatch):
+    detector = settled(name, real_device, **options)
+    path = detector.export(tmp_path / "a.safetensors")
+    monkeypatch.delattr(torch.fx.Tracer, "trace")
+    loaded = Detector.load(path, device=real_device.type)
+    assert (loaded.names, loaded.config, loaded.size) == (detector.names, detector.config, 64)
+    images = torch.rand(2, 3, 96, 64, device=real_device)
+    exact = {"atol": 0, "rtol": 0} if real_device == CPU else {}
+    torch.testing.assert_close(loaded.module()(images), detector.module()(images), **exact)
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp16", "bf16"])
+def test_a_portable_file_keeps_its_precision(real_device, precision, tmp_path):
+    detector = settled("suyolo", real_device, precision, **TINY)
+    try:
+        frozen = detector.module()
+    except InputError:
+        pytest.skip(f"freeze has no {precision} on {real_device.type}")
+    path = detector.export(tmp_path / "a.safetensors")
+    stored = {tensor.dtype for tensor in portable.unpack(path)[1].values()}
+    assert (torch.int8 if precision == "int8" else portable.PRECISIONS[precision]) in stored
+    loaded = Detector.load(path, device=real_device.type)
+    images = torch.rand(1, 3, 64, 64, device=real_device)
+    assert loaded.precision == precision
+    torch.testing.assert_close(loaded.module()(images), frozen(images))
+    assert Detector.load(path, device="cpu").module()(images.cpu())[0].isfinite().all()
+
+
+@pytest.fixture(scope="module")
+def spiking_file(tmp_path_factory):
+    return settled("suyolo", **TINY).export(tmp_path_factory.mktemp("frozen") / "a.safetensors")
+
+
+@pytest.mark.parametrize("isa", cpu_isas())
+def test_a_portable_file_opens_on_any_cpu(spiking_file, isa):
+    images = torch.rand(1, 3, 64, 64)
+    expected = Detector.load(spiking_file, device="cpu").module()(images)
+    with uwkernels.backend(isa):
+        found = Detector.load(spiking_file, device="cpu").module()(images)
+    torch.testing.assert_close(found, expected)
+
+
+def test_a_portable_detector_validates_and_refuses_the_rest(trained, scenes, tmp_path):
+    detector = Detector.load(trained.best)
+    loaded = Detector.load(detector.export(tmp_path, format="frozen"))
+    assert loaded.val(scenes) == detector.val(scenes)
+    for use in (loaded.export, lambda: loaded.train(scenes), lambda: loaded.module(frozen=False)):
+        with pytest.raises(InputError, match="needs the checkpoint"):
+            use()
+
+
+def step(header, op):
+    return next(step for step in header["graph"]["steps"] if step["op"] == op)
+
+
+def attributes(op, **values):
+    return lambda header, _: step(header, op)["attributes"].update(values)
+
+
+def tensor(op, name, change):
+    def edit(header, tensors):
+        key = step(header, op)["attributes"][name]
+        tensors[key] = change(tensors[key]).contiguous()
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda h, _: h.update(format_version=2), "format 2, but this release reads 1"),
+        (lambda h, _: h["graph"].update(version=2), "graph version 2"),
+        (lambda h, _: h.pop("names"), "not a whole frozen detector"),
+        (lambda h, _: h.update(names=["a"]), "do not fit its class names"),
+        (lambda h, _: step(h, "sum").update(op="os.getcwd"), "unknown operation 'os.getcwd'"),
+        (lambda h, _: step(h, "sum").update(inputs=[9999]), "earlier values"),
+        (lambda h, _: step(h, "sum").update(inputs=[1, 1]), "cannot take 2 inputs"),
+        (lambda h, _: step(h, "spike_denoise").update(inputs=[0]), "do not fit together"),
+        (attributes("sum", out=1), "sum takes"),
+        (attributes("upsample_spikes", factor=10**6), "cannot take 1000000 as its factor"),
+        (attributes("spike_conv2d", stride=[0, 0]), "as its stride"),
+        (attributes("spike_conv2d", shift=None), "a scale and a shift"),
+        (attributes("spike_conv2d", weight="gone"), "no tensor 'gone'"),
+        (tensor("spike_conv2d", "weight", lambda x: x[:, :4]), "input channels"),
+        (tensor("spike_conv2d", "shift", lambda x: x[:, :4]), "of one shape"),
+        (tensor("conv2d", "weight", lambda x: x / 0), "not finite"),
+        (tensor("conv2d", "weight", lambda x: x.long()), "torch.int64"),
+    ],
+)
+def test_wrong_content_is_refused(spiking_file, tmp_path, edit, cause):
+    header, tensors = portable.unpack(spiking_file)
+    edit(header, tensors)
+    (tmp_path / "a").write_bytes(portable.pack(header, tensors))
+    with pytest.raises(InputError, match=re.escape(cause)):
+        Detector.load(tmp_path / "a", device="cpu")
+
+
+@pytest.mark.parametrize("damage", [lambda x: x[:-9], lambda x: x[:-9] + b"?" + x[-8:]])
+def test_a_damaged_file_is_refused(spiking_file, tmp_path, damage):
+    (tmp_path / "a").write_bytes(damage(spiking_file.read_bytes()))
+    with pytest.raises(InputError, match="damaged"):
+        Detector.load(tmp_path / "a")
+
+
+@settings(max_examples=100)
+@given(data=st.data())
+def test_any_changed_step_loads_or_is_a_value_error(spiking_file, data):
+    header, tensors = portable.unpack(spiking_file)
+    graph = copy.deepcopy(header["graph"])
+    chosen = data.draw(st.sampled_from(graph["steps"]))
+    part = data.draw(st.sampled_from([chosen, chosen["attributes"] or chosen]))
+    small = st.integers(-2, 40)
+    values = st.none() | small | st.lists(small, max_size=2) | st.sampled_from([*OPERATIONS, {}])
+    part[data.draw(st.sampled_from(list(part)))] = data.draw(values | st.floats())
+    try:
+        model = from_data(graph, tensors, torch.zeros(1, 3, 32, 32))
+    except ValueError as error:
+        assert "step" in str(error) and "\n" not in str(error)
+    else:
+        assert len(model(torch.zeros(1, 3, 32, 32))) == 2
+
+
+def test_a_model_with_another_operation_is_refused():
+    frozen = uwkernels.freeze(torch.nn.Sequential(torch.nn.Tanh()), torch.zeros(1))
+    with pytest.raises(ValueError, match="tanh cannot be stored"):
+        to_data(frozen)
+
+
+def test_the_manual_lists_every_operation():
+    page = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8")
+    for name, operation in OPERATIONS.items():
+        (row,) = [x for x in page.splitlines() if re.match(rf"\|[^|]*`{name}`", x)]
+        assert all(f"`{attribute}`" in row for attribute in operation.attributes), name
