@@ -1,8 +1,8 @@
 """A labelled split of a data set."""
 
-from collections import Counter
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import overload
@@ -11,9 +11,11 @@ import numpy as np
 
 from uwdetect.errors import InputError
 from uwdetect.files import StrPath
-from uwdetect.images import extent, read_image
-from uwdetect.labels import MAX_CLASSES, read_labels
-from uwdetect.layout import find_split, label_path
+from uwdetect.images import read_header
+from uwdetect.readers.boxes import upright_boxes
+from uwdetect.readers.classes import Classes, match
+from uwdetect.readers.records import Entry, Findings, Layout, Part
+from uwdetect.readers.splits import find_layout, read_split
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +23,18 @@ class Sample:
     path: Path
     fractions: np.ndarray  # [K, 4] xyxy, in fractions of the upright image
     labels: np.ndarray  # [K] indices into the data set's names
+    # COCO's crowd regions, each a label and its xyxy fractions. Evaluation forgives boxes on them.
+    crowds: list[tuple[int, Sequence[float]]] = field(default_factory=list)
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """The upright image's width and height, which the first use reads."""
+        return read_header(self.path).size
 
     @cached_property
     def boxes(self) -> np.ndarray:
-        """`[K, 4]` xyxy in pixels of the upright image, which the first use reads."""
-        return self.fractions * extent(read_image(self.path))
+        """`[K, 4]` xyxy in pixels of the upright image."""
+        return self.fractions * np.array(self.size * 2, np.float32)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,35 +56,87 @@ class Dataset(Sequence[Sample]):
 
     def relabelled(self, names: tuple[str, ...]) -> "Dataset":
         """The same data with a model's class numbers; sets order the same classes differently."""
-        unknown = [name for name in self.names if name not in names]
-        if unknown:
+        found = match(self.names, names)
+        used = {label for sample in self.samples for label in sample.labels.tolist()}
+        if unknown := [self.names[label] for label in sorted(used) if found[label] is None]:
             raise InputError(
-                f"{self.source}: the model has no class {', '.join(map(repr, unknown))}; name the "
-                f"classes in data.yaml as the model does: {', '.join(map(repr, names))}"
+                f"{self.source}: the model has no class {', '.join(map(repr, unknown))}, only "
+                f"{', '.join(map(repr, names))}; in a data.yaml, give 'names', "
+                f"'rename: {{{unknown[0]}: NAME}}' or 'ignore: [{unknown[0]}]'"
             )
-        numbers = np.array([names.index(name) for name in self.names])
-        samples = [replace(sample, labels=numbers[sample.labels]) for sample in self.samples]
-        return replace(self, names=names, samples=samples)
+        numbers = np.array([-1 if number is None else number for number in found], np.int64)
+        samples = [
+            replace(
+                sample,
+                labels=numbers[sample.labels],
+                crowds=[(int(numbers[i]), box) for i, box in sample.crowds if numbers[i] >= 0],
+            )
+            for sample in self.samples
+        ]
+        return replace(self, names=tuple(names), samples=samples)
 
 
 def load_dataset(path: StrPath, split: str = "train") -> Dataset:
-    """Reads one split of a YOLO-format data set, given its folder or its data.yaml."""
-    source = Path(path).expanduser()
-    images, names = find_split(source.absolute(), split)
-    repairs: Counter[str] = Counter()
-    samples = []
-    for image in images:
-        file = label_path(image)
-        if file.is_file():
-            boxes, labels = read_labels(file, len(names) if names else MAX_CLASSES, repairs)
-        else:
-            boxes, labels = np.zeros((0, 4), np.float32), np.zeros(0, np.int64)
-            repairs["images without a label file, taken as empty"] += 1
-        samples.append(Sample(image, boxes, labels))
+    """Reads a split of a YOLO, Pascal VOC or COCO set, from its folder, data.yaml or JSON file.
 
-    highest = max((sample.labels.max(initial=-1) for sample in samples), default=-1)
-    if highest < 0:
-        example = f"; expected label files such as {label_path(images[0])}" if images else ""
-        raise InputError(f"{source}: the '{split}' split has no boxes{example}")
-    names = names or tuple(str(number) for number in range(highest + 1))
-    return Dataset(source, names, samples, dict(+repairs))
+    The split "all" is every image of the set.
+    """
+    source = Path(path).expanduser()
+    layout = find_layout(Path(os.path.abspath(source)), split)
+    findings = Findings()
+    part = read_split(layout, split)
+    data = read_samples(layout, part, Classes(layout, part), findings)
+    check_usable(data, split, findings)
+    if findings.problems:
+        more = len(findings.problems) - 1
+        hint = f" (`uwdetect check` lists {more} more)" if more else ""
+        raise InputError(findings.problems[0] + hint)
+    return replace(data, source=source)
+
+
+def read_samples(layout: Layout, part: Part, classes: Classes, findings: Findings) -> Dataset:
+    """The samples that can be read; `findings` gets the rest."""
+    for what, where in part.notes:
+        findings.note(what, where)
+    findings.note("files left out, as they are in no labelled split", *layout.strays)
+    samples = []
+    for entry in part.entries:
+        if entry.image is None:
+            findings.note("annotation files left out, as they have no image", entry.file)
+            continue
+        if entry.file is None:
+            findings.note("images without a label file, taken as empty", entry.image)
+        with findings.collecting():
+            samples.append(_sample(entry, classes, findings))
+    repairs = {what: len(places) for what, places in findings.notes.items()}
+    return Dataset(layout.source, classes.names, samples, repairs)
+
+
+def check_usable(data: Dataset, split: str, findings: Findings) -> None:
+    """Records a split without a box as a problem, unless another problem explains it."""
+    if findings.problems or any(len(sample.labels) for sample in data):
+        return
+    if data:
+        cause = f"no boxes; expected label files such as labels/{data[0].path.stem}.txt or .xml"
+    else:
+        cause = "no images"
+    findings.problems.append(f"{data.source}: the {split!r} split has {cause}")
+
+
+def _sample(entry: Entry, classes: Classes, findings: Findings) -> Sample:
+    annotation = entry.annotation
+    if not entry.path.is_file():
+        raise InputError(f"{entry.path}: no such image, though {entry.file or 'the set'} lists it")
+    corners, labels = [], []
+    crowds: list[tuple[int, Sequence[float]]] = []
+    for box in upright_boxes(annotation, entry.path, findings):
+        label = classes.number(box)
+        if label is None:
+            findings.note("boxes of ignored classes", box.where)
+        elif box.crowd:
+            crowds.append((label, box.corners))
+        else:
+            corners.append(box.corners)
+            labels.append(label)
+    fractions = np.array(corners, np.float32).reshape(-1, 4)
+    return Sample(entry.path, fractions, np.array(labels, np.int64), crowds)

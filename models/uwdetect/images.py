@@ -19,7 +19,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 from uwdetect.errors import InputError
 
 SUFFIXES = (".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 MAX_PIXELS = 120_000_000
 MAX_IMAGE_BYTES = 1 << 30
 GREY = 114  # fills whatever an image does not cover
@@ -115,10 +115,10 @@ def _header(file: BinaryIO, path: Path) -> Header:
         raise InputError(f"{path}: signed or 32-bit pixels have no set range; save as 8 or 16-bit")
     if isinstance(image, TiffImageFile):  # Pillow gives a TIFF's size upright
         return Header(image.size, image.tag_v2.get(ExifTags.Base.Orientation, 1), False)
-    exif = Image.Exif()
+    exif, orientation = Image.Exif(), 1
     with suppress(Exception):  # viewers too show an image with damaged EXIF as it is stored
         exif.load(image.info.get("exif", b""))
-    orientation = exif.get(ExifTags.Base.Orientation, 1)
+        orientation = exif.get(ExifTags.Base.Orientation, 1)
     size = (height, width) if orientation in (5, 6, 7, 8) else (width, height)
     return Header(size, orientation, isinstance(image, JpegImageFile))
 

@@ -1,15 +1,10 @@
-import struct
-from collections import Counter
-
-import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from uwdetect import InputError, load_dataset
-from uwdetect.images import letterbox, read_image, write_image
-from uwdetect.labels import read_labels
+from uwdetect.images import write_image
 
 YAML = "train: images/train\nnames: [echinus, scallop]\n"
 ROWS = "0 0.5 0.5 0.5 0.25\n1 0.25 0.25 0.1 0.1\n"
@@ -98,6 +93,7 @@ def test_names_stay_text(tmp_path):
     ("row", "cause"),
     [
         (b"0 0.5 0.5 0.5", "expected 5 values"),
+        (b"0 0.5 0.5 0.5 0.5 0.9", "expected 5 values"),
         (b"0,0.5,0.5,0.5,0.5", "expected 5 values"),
         (b"0 0,5 0,5 0,5 0,5", "write decimals with a point"),
         (b"echinus 0.5 0.5 0.5 0.5", "'echinus' is not a number"),
@@ -119,8 +115,11 @@ def test_bad_row_names_file_line_and_cause(tmp_path, row, cause):
     [
         ("", "expected a data.yaml"),
         ("train: images/train\n\tnames: [a]", "line 2: not valid YAML"),
-        ("names: [a, b]", "no 'train' entry"),
-        ("train: images/train", "expected 'names'"),
+        ("val: images/train\nnames: [a, b]", "no 'train' split; it has val"),
+        ("train: images/train\nnames: a, b", "expected 'names'"),
+        ("train: {a: b}", "expected 'train' to be a path"),
+        (YAML + "rename: [a]", "expected 'rename'"),
+        ("train: images/train\nignore: [weeds]", "'ignore' has 'weeds', which is no class"),
         (YAML + "nc: 3", "'nc' is '3', but 'names' lists 2"),
         ("train: images/train\nnames: {1: a, 2: b}", "numbered from 0"),
         ("train: images/train\nnames: [a, a]", "2 classes are called 'a'"),
@@ -153,39 +152,159 @@ def test_classes_are_matched_by_name(tmp_path):
         data.relabelled(("echinus",))
 
 
-def test_boxes_are_in_the_upright_image(tmp_path):
-    (make(tmp_path) / "images/train/a.png").unlink()
-    jpeg = cv2.imencode(".jpg", np.zeros((200, 80, 3), np.uint8))[1].tobytes()
-    exif = b"Exif\0\0MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 0x112, 3, 1, 6, 0, 0)  # turn right
-    segment = b"\xff\xe1" + struct.pack(">H", len(exif) + 2) + exif
-    (tmp_path / "images/train/a.jpg").write_bytes(jpeg[:2] + segment + jpeg[2:])
-    np.testing.assert_allclose(load_dataset(tmp_path)[0].boxes, BOXES, rtol=1e-6)
+def test_names_match_loosely_and_a_class_without_boxes_is_no_obstacle(tmp_path):
+    data = load_dataset(make(tmp_path, config="train: images/train\nnames: [Sea Urchin, b, c]"))
+    assert data.relabelled(("B", "sea_urchin"))[0].labels.tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("kept", [0, 0.01, 0.6])
-def test_truncated_image_is_named(tmp_path, kept):
-    path = tmp_path / "cut.jpg"
-    write_image(path, np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
-    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
-    with pytest.raises(InputError, match=r"cut\.jpg: not an image, or a damaged one"):
-        read_image(path)
+def test_rename_and_ignore_from_a_yaml_outside_the_set(tmp_path):
+    make(tmp_path / "set", ROWS + "2 .5 .5 .1 .1\n3 .5 .5 .1 .1", config=None)
+    config = "path: set\nnames: [urchin, weeds, b, echinus]\nrename: {urchin: echinus}\n"
+    (tmp_path / "mine.yaml").write_text(config + "ignore: [weeds]")
+    data = load_dataset(tmp_path / "mine.yaml")
+    assert data.names == ("echinus", "b") and data[0].labels.tolist() == [0, 1, 0]
+    assert data.repairs == {"boxes of ignored classes": 1}
 
 
-@given(st.lists(st.tuples(st.integers(0, 2), *[st.floats(0, 1.25)] * 4), max_size=6))
+def test_polygons_and_keypoints(tmp_path):
+    polygons = "0 .25 .375 .75 .5 .5 .625\n1 .2 .2 .3 .2 .3 .3 .2 .3"
+    data = load_dataset(make(tmp_path, polygons))
+    np.testing.assert_allclose(data[0].boxes, BOXES, rtol=1e-6)
+    assert data.repairs == {"polygons read as their bounding boxes": 2}
+    make(tmp_path, ROWS.replace("\n", " 0.1 0.9\n"), YAML + "kpt_shape: [1, 2]")
+    assert_clean(load_dataset(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("images", "labels"),
+    [
+        ("", ""),
+        ("", "labels"),
+        ("frames", "labels"),
+        ("Images", "Labels"),
+        ("train-image", "train-box"),
+        ("obj_train_data", "obj_train_data"),
+        ("images/train2017/dive 1", "labels/train2017/dive 1"),
+        ("images/train", "labels"),
+    ],
+)
+def test_folder_layouts(tmp_path, images, labels):
+    make(tmp_path, config=None, images=images, labels=labels)
+    (tmp_path / labels / "classes.txt").write_text("echinus\nscallop")
+    for stray in ("Thumbs.db", "._a.txt", "__MACOSX/a.png", ".ipynb_checkpoints/a.png"):
+        (tmp_path / images / stray).parent.mkdir(exist_ok=True)
+        (tmp_path / images / stray).write_bytes(b"\xff")
+    assert_clean(load_dataset(tmp_path))
+
+
+def test_file_names_as_other_systems_spell_them(tmp_path):
+    make(tmp_path)
+    (tmp_path / "images/train/a.png").rename(tmp_path / "images/train/\u00c9toile.v2.PNG")
+    (tmp_path / "labels/train/a.txt").rename(tmp_path / "labels/train/e\u0301toile.v2.TXT")
+    assert load_dataset(tmp_path)[0].labels.tolist() == [0, 1]
+
+
+def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
+    make(tmp_path / "real", config=None)
+    root = tmp_path / "set"
+    root.mkdir()
+    for name in ("images", "labels"):
+        (root / name).symlink_to(tmp_path / "real" / name)
+    (root / "loop").symlink_to(root)
+    assert_clean(load_dataset(root), ("0", "1"))
+
+
+@pytest.mark.parametrize("config", [YAML, None])
+def test_a_label_file_without_an_image_is_counted(tmp_path, config):
+    (make(tmp_path, config=config) / "labels/train/dive").mkdir()
+    for name in ("b.txt", "dive/a.txt"):
+        (tmp_path / "labels/train" / name).write_text(ROWS)
+    expected = {"annotation files left out, as they have no image": 2}
+    assert load_dataset(tmp_path).repairs == expected
+
+
+def test_an_edit_is_seen_and_nothing_is_written(tmp_path):
+    before = sorted(make(tmp_path).rglob("*"))
+    assert_clean(load_dataset(tmp_path))
+    assert len(load_dataset(make(tmp_path, "0 .5 .5 .1 .1"))[0].labels) == 1
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_label_file_past_the_limit_is_refused(tmp_path):
+    with (make(tmp_path) / "labels/train/a.txt").open("wb") as file:
+        file.truncate(33 << 20)
+    with pytest.raises(InputError, match=r"a\.txt: larger than the limit of 32 MiB"):
+        load_dataset(tmp_path)
+
+
+def unsplit(root, stems):
+    for stem in stems:
+        (root / stem).parent.mkdir(parents=True, exist_ok=True)
+        write_image(root / f"{stem}.png", np.zeros((4, 4, 3), np.uint8))
+        (root / f"{stem}.txt").write_text(ROWS)
+    return root
+
+
+def stems(path, split):
+    return [sample.path.stem for sample in load_dataset(path, split)]
+
+
+def test_the_seeded_split_is_fixed_for_good(tmp_path):
+    unsplit(tmp_path, "abcdefghij")
+    assert stems(tmp_path, "val") == ["a", "i"]
+    assert sorted(stems(tmp_path, "train") + stems(tmp_path, "val")) == stems(tmp_path, "all")
+    with pytest.raises(InputError, match="no 'test' split"):
+        load_dataset(tmp_path, "test")
+
+
+def test_augmented_copies_stay_on_one_side(tmp_path):
+    unsplit(tmp_path, [f"{name}_jpg.rf.{copy}" for name in "abcde" for copy in range(3)])
+    assert [stem[0] for stem in stems(tmp_path, "val")] in [[name] * 3 for name in "abcde"]
+
+
+def test_test_stands_in_for_a_missing_val(tmp_path):
+    unsplit(tmp_path, ["train/a", "train/b", "test/c"])
+    assert (stems(tmp_path, "train"), stems(tmp_path, "val")) == (["a", "b"], ["c"])
+    assert "has no val split" in str(load_dataset(tmp_path, "val").repairs)
+
+
+def test_the_folder_of_one_split_is_not_split_again(tmp_path):
+    assert stems(unsplit(tmp_path / "valid", "abc"), "val") == ["a", "b", "c"]
+
+
+def test_results_inside_the_set_are_not_taken_for_data(tmp_path):
+    (unsplit(tmp_path, "abcde") / "runs/train").mkdir(parents=True)
+    write_image(tmp_path / "runs/train/curves.png", np.zeros((4, 4, 3), np.uint8))
+    assert stems(tmp_path, "all") == list("abcde") and len(stems(tmp_path, "train")) == 4
+
+
+def test_a_split_with_a_name_of_ones_own(tmp_path):
+    assert_clean(load_dataset(make(tmp_path, config=YAML + "night: images/train"), "night"))
+    assert stems(unsplit(tmp_path / "set", ["train/a", "night/b"]), "night") == ["b"]
+
+
+def test_a_val_folder_without_labels_is_not_done_without(tmp_path):
+    unsplit(tmp_path, ["images/train/a", "images/train/test", "images/val/c"])
+    (tmp_path / "images/val/c.txt").unlink()
+    assert stems(tmp_path, "train") == ["a", "test"]
+    with pytest.raises(InputError, match="'val' split has no boxes"):
+        load_dataset(tmp_path, "val")
+
+
+def test_darknet_lists(tmp_path):
+    unsplit(tmp_path, ["obj/a", "obj/b", "obj/test"])
+    (tmp_path / "train.txt").write_text("data/obj/a.png\ndata/obj/test.png")
+    (tmp_path / "valid.txt").write_text(r"C:\data\obj\b.png")
+    assert (stems(tmp_path, "train"), stems(tmp_path, "val")) == (["a", "test"], ["b"])
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), *[st.floats(0, 1.25)] * 4), max_size=6))
 def test_every_box_is_kept_inside_the_image_or_counted(tmp_path, rows):
-    path, repairs = tmp_path / "a.txt", Counter()
-    path.write_text("\n".join(" ".join(map(repr, row)) for row in rows))
-    boxes, labels = read_labels(path, 3, repairs)
-    assert len(boxes) == len(labels) == len(rows) - repairs["boxes dropped for having no area"]
+    data = load_dataset(make(tmp_path, ROWS + "\n".join(" ".join(map(repr, r)) for r in rows)))
+    dropped = sum(count for what, count in data.repairs.items() if "dropped" in what)
+    boxes = data[0].fractions
+    assert len(boxes) == len(data[0].labels) == 2 + len(rows) - dropped
     assert ((boxes >= 0) & (boxes <= 1)).all() and (boxes[:, 2:] > boxes[:, :2]).all()
-
-
-@given(st.integers(1, 700), st.integers(1, 700), st.sampled_from([64, 320]))
-def test_letterbox_maps_back_to_the_whole_image(height, width, size):
-    padded, factors = letterbox(np.zeros((height, width, 3), np.uint8), size)
-    assert max(padded.shape) == size and padded.shape[0] % 32 == padded.shape[1] % 32 == 0
-    content = cv2.boundingRect((padded[..., 0] == 0).astype(np.uint8))
-    np.testing.assert_allclose(content * factors, [0, 0, width, height], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -195,9 +314,20 @@ def test_letterbox_maps_back_to_the_whole_image(height, width, size):
         ("aquarium", "train", 248, 7),
         ("formats/roboflow_aquarium_yolo", "val", 2, 7),
         ("formats/roboflow_aquarium_yolo", "test", 2, 7),
-        ("formats/uodd_coco_and_yolo", "train", 5, 2),
+        ("formats/uodd_coco_and_yolo", "train", 5, 3),
+        ("formats/uodd_coco_and_yolo/annotations/coco/instances_test.json", "val", 2, 3),
+        ("formats/ruie_voc_labelimg", "all", 5, 3),
+        ("formats/urpc2020_voc_original", "all", 2, 2),
     ],
 )
 def test_real_data(shared, folder, split, images, classes):
     data = load_dataset(shared / "data" / folder, split)
     assert (len(data), len(data.names)) == (images, classes)
+
+
+def test_real_coco_and_yolo_files_agree(shared, tmp_path):
+    root = shared / "data/formats/uodd_coco_and_yolo"
+    (tmp_path / "yolo.yaml").write_text(f"path: {root}\nnames: [0B, 1B, 2B]")
+    for coco, yolo in zip(load_dataset(root), load_dataset(tmp_path / "yolo.yaml"), strict=True):
+        assert coco.path == yolo.path and coco.labels.tolist() == yolo.labels.tolist()
+        np.testing.assert_allclose(coco.boxes, yolo.boxes, atol=1.01)  # its YOLO counts from 1

@@ -1,0 +1,96 @@
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+from uwdetect import InputError
+from uwdetect.images import letterbox, read_header, read_image, read_reduced, write_image
+
+PICTURE = cv2.resize(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8), (160, 96))
+
+
+def difference(first, second):
+    return np.abs(np.asarray(first, int) - np.asarray(second)).mean()
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+def test_every_orientation_is_turned_upright(tmp_path, suffix):
+    path, exif = tmp_path / f"海.{suffix}", Image.Exif()
+    for exif[0x112] in range(1, 9):
+        Image.fromarray(PICTURE).save(path, exif=exif)
+        with path.open("rb") as file:
+            upright = ImageOps.exif_transpose(Image.open(file))
+        reduced, size = read_reduced(path, 40)
+        assert size == read_header(path).size == upright.size
+        assert difference(read_image(path), upright) < 1
+        assert difference(cv2.resize(reduced, size), upright) < 2
+
+
+@pytest.mark.parametrize("exif", [b"Exif\0\0", b"Exif\0\0junk", b"Exif\0\0MM\0*\0\0\0\x08\0\x05\1"])
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_damaged_exif_is_passed_over(tmp_path, exif):
+    Image.fromarray(PICTURE).save(tmp_path / "a.jpg", exif=exif)
+    assert read_reduced(tmp_path / "a.jpg", 160)[1] == (160, 96)
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"),
+    [("L", "jpg"), ("CMYK", "jpg"), ("RGBA", "png"), ("LA", "png"), ("P", "bmp"), ("1", "tif")],
+)
+def test_any_mode_becomes_rgb(tmp_path, mode, suffix):
+    image = Image.fromarray(PICTURE).convert(mode)
+    image.save(tmp_path / f"a.{suffix}")
+    assert difference(read_image(tmp_path / f"a.{suffix}"), image.convert("RGB")) < 2
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_16_bits_are_scaled(tmp_path, suffix, channels):
+    pixels = PICTURE[..., :channels]
+    cv2.imwrite(str(tmp_path / f"a.{suffix}"), pixels[..., ::-1].astype(np.uint16) * 257)
+    assert difference(read_image(tmp_path / f"a.{suffix}"), pixels) == 0
+
+
+@pytest.mark.parametrize(
+    ("width", "height", "size", "factor"),
+    [(640, 480, 80, 8), (640, 480, 81, 4), (640, 482, 80, 2), (641, 480, 80, 1), (64, 48, 80, 1)],
+)
+def test_a_jpeg_is_reduced_only_by_an_exact_factor(tmp_path, width, height, size, factor):
+    write_image(tmp_path / "a.jpg", cv2.resize(PICTURE, (width, height)))
+    image, original = read_reduced(tmp_path / "a.jpg", size)
+    assert original == (width, height) and image.shape == (height / factor, width / factor, 3)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "bmp"])
+@pytest.mark.parametrize("kept", [0, 0.01, 0.6])
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_truncated_image_is_named(tmp_path, suffix, kept):
+    path = tmp_path / f"cut.{suffix}"
+    write_image(path, np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(InputError, match=r"cut\.\w+: not an image, or a damaged one"):
+        read_image(path)
+
+
+def test_limits(tmp_path):
+    path = tmp_path / "a.bmp"
+    write_image(path, PICTURE)
+    with path.open("r+b") as file:
+        file.seek(18)
+        file.write(np.array([20_000, 10_000], "<i4").tobytes())
+    with pytest.raises(InputError, match="20000 x 10000 pixels, over the limit of 120 million"):
+        read_image(path)
+    with path.open("wb") as file:
+        file.truncate(2**30 + 1)
+    with pytest.raises(InputError, match="larger than the limit of 1024 MiB"):
+        read_image(path)
+
+
+@given(st.integers(1, 700), st.integers(1, 700), st.sampled_from([64, 320]))
+def test_letterbox_maps_back_to_the_whole_image(height, width, size):
+    padded, factors = letterbox(np.zeros((height, width, 3), np.uint8), size)
+    assert max(padded.shape) == size and padded.shape[0] % 32 == padded.shape[1] % 32 == 0
+    content = cv2.boundingRect((padded[..., 0] == 0).astype(np.uint8))
+    np.testing.assert_allclose(content * factors, [0, 0, width, height], rtol=1e-6)
