@@ -1,22 +1,26 @@
-"""COCO mean average precision."""
+"""COCO mean average precision, and precision, recall and F1."""
 
+import json
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from faster_coco_eval import COCO, COCOeval_faster
 from torch import nn
 
 from uwdetect.config import NMS_IOU
 from uwdetect.dataset import Dataset
-from uwdetect.decode import MAX_DETECTIONS
-from uwdetect.images import extent
-from uwdetect.inference import Result, detect
-from uwdetect.network import Network
+from uwdetect.files import StrPath, write_atomically
+from uwdetect.inference import Trained, detect
+from uwdetect.matching import FORGIVEN, IOUS, RIGHT, Matched, confusion, match
+from uwdetect.result import Result
 from uwdetect.terminal import progress_bar
 
 VAL_CONF = 0.001  # low, so that the precision-recall curve reaches its end
+RECALLS = np.linspace(0, 1, 101)
+CONFIDENCES = np.arange(1, 1000) / 1000
+FORMAT_VERSION = 1  # of metrics.json
 
 
 @dataclass(frozen=True)
@@ -24,67 +28,117 @@ class ClassMetrics:
     boxes: int
     ap50: float
     ap50_95: float
+    precision: float
+    recall: float
+    f1: float
+
+
+class Curves(NamedTuple):
+    """One class's."""
+
+    precisions: np.ndarray  # [IOUS, RECALLS]
+    by_confidence: np.ndarray  # [3, CONFIDENCES] precision, recall and F1 at IoU 0.5
+
+
+class Evidence(NamedTuple):
+    """What the plots are drawn from."""
+
+    names: tuple[str, ...]
+    images: list[Matched]
+    curves: dict[str, Curves]
 
 
 @dataclass(frozen=True)
 class Metrics:
-    """Means over `classes`, which are those that have a box in the data."""
+    """Means over `classes`, which are those that have a box in the data.
+
+    Precision, recall and F1 are at IoU 0.5 and at `confidence`, where the mean F1 is highest.
+    """
 
     map50: float
     map50_95: float
     classes: dict[str, ClassMetrics]
+    precision: float
+    recall: float
+    f1: float
+    confidence: float
+    evidence: Evidence = field(compare=False, repr=False)
+
+    def save(self, folder: StrPath) -> None:
+        """Writes metrics.json and the plots into `folder`, replacing those of an earlier call."""
+        from uwdetect.metric_plots import save_plots  # matplotlib is slow to import
+
+        folder = Path(folder).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        names, images, _ = self.evidence
+        counts = confusion(images, len(names), self.confidence)
+        means = ("map50", "map50_95", "precision", "recall", "f1", "confidence")
+        figures = {
+            "format_version": FORMAT_VERSION,
+            "images": len(images),
+            **{name: getattr(self, name) for name in means},
+            "classes": {name: asdict(row) for name, row in self.classes.items()},
+            "confusion": {"names": names, "counts": counts.tolist()},
+        }
+        write_atomically(folder / "metrics.json", json.dumps(figures, indent=1).encode())
+        save_plots(self, counts, folder)
 
 
 def evaluate(
-    network: Network, model: nn.Module, data: Dataset, size: int, iou: float = NMS_IOU
+    network: Trained, model: nn.Module, data: Dataset, size: int, iou: float = NMS_IOU
 ) -> Metrics:
     """Scores `model` on `data`, whose classes are numbered as the network's."""
-    results = detect(network, model, (sample.path for sample in data), size, VAL_CONF, iou)
+    # Only neighbours of one shape share a batch.
+    order = sorted(range(len(data)), key=lambda i: data[i].size[0] / data[i].size[1])
+    results = detect(network, model, [data[i].path for i in order], size, VAL_CONF, iou)
     with progress_bar() as bar:
-        return score(data, bar.track(results, len(data), description="validating"))
+        tracked = bar.track(results, len(data), description="validating")
+        matched = {i: match(data[i], result) for i, result in zip(order, tracked, strict=True)}
+    return _summarise(data.names, [matched[i] for i in range(len(data))])
 
 
 def score(data: Dataset, results: Iterable[Result]) -> Metrics:
     """Compares one result per sample with the sample's boxes."""
-    truth: list[dict[str, Any]] = []
-    found: list[dict[str, Any]] = []
-    for image, (sample, result) in enumerate(zip(data, results, strict=True)):
-        boxes = sample.fractions * extent(result.image)
-        truth += _annotations(image, boxes, sample.labels, np.ones(len(boxes)))
-        found += _annotations(image, result.boxes, result.labels, result.scores)
+    return _summarise(data.names, [match(*both) for both in zip(data, results, strict=True)])
 
-    evaluation = COCOeval_faster(_coco(data, truth), _coco(data, found), "bbox")
-    evaluation.params.maxDets = [MAX_DETECTIONS]
-    evaluation.evaluate()
-    evaluation.accumulate()
-    # [IoU threshold, recall, class, object size, detection limit] to [IoU threshold, class]
-    precision = evaluation.eval["precision"][:, :, :, 0, -1].mean(1)
 
-    counts = np.bincount([row["category_id"] for row in truth], minlength=len(data.names))
-    classes = {
-        name: ClassMetrics(int(count), float(ap[0]), float(ap.mean()))
-        for name, count, ap in zip(data.names, counts, precision.T, strict=True)
-        if count
+def _summarise(names: tuple[str, ...], images: list[Matched]) -> Metrics:
+    _, scores, labels, verdicts, _, truth = map(np.concatenate, zip(*images, strict=True))
+    counts = dict(zip(names, np.bincount(truth, minlength=len(names)).tolist(), strict=True))
+    order = np.lexsort((-scores, labels))
+    groups = np.split(order, np.searchsorted(labels[order], range(1, len(names))))
+    curves = {
+        name: _curves(scores[group], verdicts[group], counts[name])
+        for name, group in zip(names, groups, strict=True)
+        if counts[name]
     }
-    present = precision[:, counts > 0]
-    return Metrics(float(present[0].mean()), float(present.mean()), classes)
+    means = np.mean([curve.by_confidence for curve in curves.values()], 0)
+    best = means[2].argmax()
+    classes = {
+        name: ClassMetrics(
+            counts[name], float(ap[0].mean()), float(ap.mean()), *by_confidence[:, best].tolist()
+        )
+        for name, (ap, by_confidence) in curves.items()
+    }
+    precision, recall, f1 = means[:, best].tolist()
+    map50, map50_95 = np.mean([(row.ap50, row.ap50_95) for row in classes.values()], 0).tolist()
+    confidence, evidence = float(CONFIDENCES[best]), Evidence(names, images, curves)
+    return Metrics(map50, map50_95, classes, precision, recall, f1, confidence, evidence)
 
 
-def _annotations(
-    image: int, boxes: np.ndarray, labels: np.ndarray, scores: np.ndarray
-) -> list[dict[str, Any]]:
-    xywh = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).tolist()
-    return [
-        {"image_id": image, "category_id": label, "bbox": box, "area": box[2] * box[3], "score": s}
-        for box, label, s in zip(xywh, labels.tolist(), scores.tolist(), strict=True)
-    ]
+def _curves(scores: np.ndarray, verdicts: np.ndarray, boxes: int) -> Curves:
+    """From one class's detections, best first, and its number of true boxes."""
+    precisions = np.zeros((len(IOUS), len(RECALLS)))
+    for level, column in enumerate(verdicts.T):
+        # Precision peaks only at right detections, so the others need no work.
+        ranks = np.flatnonzero(column[column != FORGIVEN] == RIGHT) + 1
+        found = np.arange(1, len(ranks) + 1)
+        best_from_here = np.maximum.accumulate((found / ranks)[::-1])[::-1]
+        precisions[level] = np.append(best_from_here, 0)[np.searchsorted(found / boxes, RECALLS)]
 
-
-def _coco(data: Dataset, annotations: list[dict[str, Any]]) -> COCO:
-    return COCO(
-        {
-            "images": [{"id": i} for i in range(len(data))],
-            "categories": [{"id": i, "name": name} for i, name in enumerate(data.names)],
-            "annotations": [row | {"id": i, "iscrowd": 0} for i, row in enumerate(annotations, 1)],
-        }
+    reported, right = (
+        np.searchsorted(-scores[kept], -CONFIDENCES.astype(scores.dtype), "right")
+        for kept in (verdicts[:, 0] != FORGIVEN, verdicts[:, 0] == RIGHT)
     )
+    rates = right / np.maximum(reported, 1), right / boxes, 2 * right / (reported + boxes)
+    return Curves(precisions, np.array(rates))

@@ -1,27 +1,34 @@
 """`uwdetect val`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from uwdetect.commands.options import Data, Denoise, Device, Frozen, Iou, Model, Size, given
+from uwdetect.commands.options import Data, Denoise, Device, Frozen, Iou, Model, Out, Size, given
 from uwdetect.config import NMS_IOU
+from uwdetect.files import new_folder
 from uwdetect.terminal import stdout
 
 
 def val(
     data: Data,
     model: Model,
-    split: Annotated[str, Option(help="train, val or test.")] = "val",
+    split: Annotated[str, Option(help="train, val, test, or all.")] = "val",
+    out: Out = Path("runs/val"),
     size: Size = None,
     iou: Iou = NMS_IOU,
     frozen: Frozen = True,
     denoise: Denoise = None,
     device: Device = None,
 ) -> None:
-    """Measure a detector's COCO mAP."""
+    """Measure a detector's mAP, precision, recall and F1, and plot its curves and confusions."""
     from uwdetect.detector import Detector
     from uwdetect.report import metrics_table
 
     detector = Detector.load(model, device=device, **given(denoise=denoise))
-    stdout.print(metrics_table(detector.val(data, split, iou=iou, size=size, frozen=frozen)))
+    metrics = detector.val(data, split, iou=iou, size=size, frozen=frozen)
+    stdout.print(metrics_table(metrics))
+    folder = new_folder(out)
+    metrics.save(folder)
+    stdout.print(f"plots and metrics.json are in {folder}")
