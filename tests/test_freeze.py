@@ -135,24 +135,6 @@ def test_half_precision_on_cuda(precision):
         assert_near(frozen(x), model(x), torch.float16 if precision == "fp16" else torch.bfloat16)
 
 
-@torch.no_grad()
-def test_spikingjellys_sew_resnet():
-    functional = pytest.importorskip("spikingjelly.activation_based.functional")
-    from spikingjelly.activation_based import neuron
-    from spikingjelly.activation_based.model.sew_resnet import sew_resnet18
-
-    model = sew_resnet18(cnf="ADD", spiking_neuron=neuron.IFNode, num_classes=5).eval()
-    x = 20 * torch.rand(2, 1, 3, 32, 32)
-    with pytest.raises(ValueError, match="stepped from outside"):
-        freeze(model, x[0])
-    functional.set_step_mode(model, "m")
-    frozen = freeze(model, x)
-    assert len(frozen.graph.graph.nodes) > 50
-    expected = model(x)
-    for _ in range(2):
-        assert_equal(frozen(x), expected)
-
-
 def test_bad_arguments():
     with pytest.raises(ValueError, match=r"freeze: expected a precision in \['fp32'\] on cpu"):
         freeze(nn.IF(), torch.ones(2, 2), "bf16")

@@ -1,14 +1,18 @@
 """`freeze`: the one place that knows how to fuse a model for inference."""
 
-import copy
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
+from uwkernels.accelerating import restore, swap_layers
+from uwkernels.accelerating.strides import guard_strides
+from uwkernels.accelerating.survey import has_foreign_neurons
 from uwkernels.backends import default_isa, uses_reference
+from uwkernels.freezing.adopting import adopt_layers, allow_any_strides
 from uwkernels.freezing.dense import fold_batch_norms, fuse_dense_convs, prepare_dense_weights
 from uwkernels.freezing.frozen import Frozen
+from uwkernels.freezing.sources import use_spike_inputs
 from uwkernels.freezing.spiking import fuse_spiking_layers
+from uwkernels.freezing.state import loops_over_steps, rest, snapshot_of, stateful_modules
 from uwkernels.freezing.tracing import observe, simplify, trace
 
 __all__ = ["freeze"]
@@ -31,19 +35,39 @@ def freeze(model: nn.Module, example: Tensor, precision: str = "fp32") -> nn.Mod
         )
     dtype = _PRECISIONS[precision]
     with torch.inference_mode(False), torch.no_grad():
-        snapshot = simplify(copy.deepcopy(model).eval()).eval().requires_grad_(False)
-        graph = trace(snapshot)
-        frozen = Frozen(graph, dtype)
-        frozen.rest()
-        observe(graph, example.clone())
+        graph = _graph_of(model, example)
         fold_batch_norms(graph)
         if not uses_reference(example):
+            use_spike_inputs(graph, example.is_cpu)
             fuse_spiking_layers(graph, dtype)
-            # PyTorch's own kernels may have wider vectors than our baseline ones.
-            if example.is_cpu and default_isa() != "baseline":
-                fuse_dense_convs(graph)
         graph.delete_all_unused_submodules()
+        swap_layers(graph, spiking=has_foreign_neurons(graph))
+        # PyTorch's own kernels may have wider vectors than our baseline ones.
+        if example.is_cpu and not uses_reference(example) and default_isa() != "baseline":
+            fuse_dense_convs(graph)
+            graph.delete_all_unused_submodules()
         graph.recompile()
         prepare_dense_weights(graph, dtype)
+        if has_foreign_neurons(model):
+            guard_strides(graph)
+        frozen = Frozen(graph, dtype)
         frozen.choose_replay(example)
     return frozen.eval()
+
+
+def _graph_of(model: nn.Module, example: Tensor) -> fx.GraphModule:
+    """A copy of `model` as a graph of layers, ours where we have them, with the example's shapes."""
+    snapshot = snapshot_of(model).eval()
+    restore(snapshot)
+    snapshot = simplify(snapshot).eval().requires_grad_(False)
+    stateful = stateful_modules(snapshot)
+    rest(stateful)
+    whole = loops_over_steps(snapshot, example)
+    rest(stateful)
+    graph = trace(snapshot, whole)
+    if not uses_reference(example):
+        adopt_layers(graph)
+    observe(graph, example.clone())
+    rest(stateful)
+    allow_any_strides(graph)
+    return graph

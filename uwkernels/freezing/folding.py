@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from uwkernels.accelerating.synapses import geometry
+from uwkernels.freezing.adapters import DenseFire
 from uwkernels.freezing.layers import FusedConv, PackedNeuron
 from uwkernels.nn import IF, SeBN
 from uwkernels.ops.sebn.reference import scale_and_shift
@@ -41,3 +43,10 @@ def fold_conv(
     weight = conv.weight.detach().to(dtype, copy=True)[None]
     rule = None if neuron is None else neuron.rule()
     return FusedConv(weight, make_geometry(conv.weight, *options), *_tables(norm, conv.bias), rule)
+
+
+def fold_dense(
+    conv: nn.Conv2d, norm: nn.Module | None, neuron: IF, dtype: torch.dtype
+) -> DenseFire:
+    weight = conv.weight.detach().to(dtype=dtype, memory_format=torch.channels_last)
+    return DenseFire(weight, geometry(conv) or (), *_tables(norm, conv.bias), neuron.rule())

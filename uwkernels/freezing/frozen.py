@@ -1,5 +1,6 @@
 """The module that `freeze` returns."""
 
+import threading
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,7 +9,9 @@ from torch import Tensor, fx, nn
 from torch.utils._pytree import tree_map_only
 
 from uwkernels.freezing.replay import Replayer, waits_for_gpu
-from uwkernels.freezing.tracing import stateful_modules
+from uwkernels.freezing.state import rest, stateful_modules
+
+_STATE_LOCK = threading.RLock()  # threads take turns at neurons that could not be made stateless
 
 
 class Frozen(nn.Module):
@@ -16,24 +19,30 @@ class Frozen(nn.Module):
 
     def __init__(self, graph: fx.GraphModule, dtype: torch.dtype) -> None:
         super().__init__()
-        self.graph, self.precision = graph, dtype
+        self.network, self.precision = graph, dtype  # torch.export keeps "graph" for itself
         self.stateful = stateful_modules(graph)
         self.replayer: Replayer | None = None
 
-    def rest(self) -> None:
-        for module in self.stateful:
-            module.reset()
+    @property
+    def graph(self) -> fx.GraphModule:
+        return self.network
 
     def choose_replay(self, example: Tensor) -> None:
         if example.is_cuda and not waits_for_gpu(lambda: self._run(example.clone())):
             self.replayer = Replayer()
 
+    def _from_rest(self, x: Tensor) -> Any:
+        if not self.stateful:
+            return self.network(x)
+        with _STATE_LOCK:
+            rest(self.stateful)
+            return self.network(x)
+
     def _run(self, x: Tensor) -> Any:
         half = self.precision != torch.float32
         autocast = torch.autocast(x.device.type, self.precision if half else None, half, False)
-        self.rest()
         with torch.no_grad(), autocast:
-            outputs = self.graph(x)
+            outputs = self._from_rest(x)
         if not half:
             return outputs
         return tree_map_only(Tensor, lambda y: y.float() if y.is_floating_point() else y, outputs)

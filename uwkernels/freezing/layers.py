@@ -18,7 +18,7 @@ from uwkernels.ops.spike_conv.geometry import Geometry
 from uwkernels.ops.spike_conv.registration import check_input
 
 
-class _Epilogue(nn.Module):
+class Epilogue(nn.Module):
     """A scale and a shift, float32 `[T, C]` or `[1, C]`, and perhaps a neuron's `Rule`."""
 
     scale: Tensor | None
@@ -40,7 +40,7 @@ class _Epilogue(nn.Module):
         return None if shortcut is None else shortcut.expand(shape)
 
 
-class PackedNeuron(_Epilogue):
+class PackedNeuron(Epilogue):
     """Norm, shortcut, firing and packing. With `repeat`, one step drives so many."""
 
     def __init__(
@@ -58,7 +58,7 @@ class PackedNeuron(_Epilogue):
         return PackedSpikes(words, x.shape[2])
 
 
-class FusedConv(_Epilogue):
+class FusedConv(Epilogue):
     """Spike convolution, norm and shortcut; with a `rule`, also firing and packing.
 
     `weight` is `[1, out, in / groups, kh, kw]`, and `geometry` holds the numbers of a `Geometry`.

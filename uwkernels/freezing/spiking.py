@@ -7,8 +7,10 @@ import torch
 from torch import fx, nn
 
 from uwkernels import ops
-from uwkernels.freezing.folding import fold_conv, fold_neuron, is_norm
-from uwkernels.freezing.layers import FusedConv, PackedNeuron, SeparableMaxPool
+from uwkernels.accelerating.synapses import geometry
+from uwkernels.freezing.adapters import BitPlanes, StepConv
+from uwkernels.freezing.folding import fold_conv, fold_dense, fold_neuron, is_norm
+from uwkernels.freezing.layers import FusedConv, SeparableMaxPool
 from uwkernels.freezing.tracing import calls, is_private, layer, replace
 from uwkernels.nn import IF, LIF, PerStep, SpikeConv2d, SpikeDenoiser
 
@@ -23,10 +25,12 @@ def fuse_spiking_layers(graph: fx.GraphModule, dtype: torch.dtype) -> None:
     for node in reversed(graph.graph.nodes):
         if _is_maps(node) and (layer(node, IF, LIF) is not None or _is_linear(node)):
             fused = _fuse(node, dtype)
-            if fused is not None and layer(fused, FusedConv, PackedNeuron).rule is not None:
+            if fused is not None and layer(fused).rule is not None:
                 packed.add(fused)
     for node in list(graph.graph.nodes):
-        if any(source in packed for source in node.all_input_nodes):
+        if layer(node, BitPlanes) is not None:
+            packed.add(node)
+        elif any(source in packed for source in node.all_input_nodes):
             _carry_bits(node, packed, dtype)
 
 
@@ -73,13 +77,16 @@ def _fuse(last: fx.Node, dtype: torch.dtype) -> fx.Node | None:
     if neuron is not None and _is_repeat(node) and available():
         repeat = node.args[1]
         take()
-    if neuron is not None and _is_sum(node) and available():
+    if neuron is not None and is_sum(node) and available():
         main, shortcut = sorted(node.args, key=lambda term: not _is_linear(term))
         take(main)
     norm = take_layer() if is_norm(layer(node)) else None
     conv = take_layer(SpikeConv2d) if repeat is None else None
     if conv is not None:
         return replace(chain, fold_conv(conv, norm, neuron, dtype), node, shortcut)
+    step = layer(node, StepConv) if neuron is not None and repeat is None else None
+    if step is not None and geometry(step.layer) is not None and take_layer(StepConv):
+        return replace(chain, fold_dense(step.layer, norm, neuron, dtype), node, shortcut)
     if neuron is not None:
         return replace(chain, fold_neuron(norm, neuron, repeat), node, shortcut)
     return None
@@ -93,7 +100,7 @@ def _is_repeat(node: fx.Node) -> bool:
     return isinstance(steps, int) and steps > 0 and source.meta["shape"][0] == 1  # type: ignore[union-attr]
 
 
-def _is_sum(node: fx.Node) -> bool:
+def is_sum(node: fx.Node) -> bool:
     if not calls(node, operator.add, torch.add) or node.kwargs or node.args[0] is node.args[1]:
         return False
     return all(_is_maps(term) and term.meta["shape"] == node.meta["shape"] for term in node.args)  # type: ignore[union-attr]

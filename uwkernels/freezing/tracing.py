@@ -10,8 +10,11 @@ from typing import Any
 from torch import Tensor, fx, nn
 
 from uwkernels import ops
+from uwkernels.accelerating.swapping import origin
+from uwkernels.accelerating.wavelet import is_wavelet_conv
 from uwkernels.freezing.folding import is_norm
-from uwkernels.nn import PerStep, WTConv2d
+from uwkernels.freezing.state import keeps_state, rest, state_names, stateful_modules
+from uwkernels.nn import PerStep
 from uwkernels.nn.sebn import has_hooks
 
 
@@ -30,14 +33,25 @@ class _Tracer(fx.Tracer):
         super().__init__(autowrap_modules=(ops,))  # type: ignore[arg-type]
         self.opaque = opaque
         self.entered: list[nn.Module] = []
+        self.state: dict[tuple[nn.Module, str], Any] = {}  # what each potential should be by now
+        self.sets_state = False
+
+    def trace(self, root: Any, concrete_args: Any = None) -> fx.Graph:
+        self.state = {place: getattr(*place) for place in _places(root)}
+        try:
+            return super().trace(root, concrete_args)
+        finally:
+            rest(stateful_modules(root))
 
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
         return (
             module in self.opaque
-            or isinstance(module, PerStep | WTConv2d)
+            or isinstance(module, PerStep)
+            or is_wavelet_conv(module)
+            or origin(module) == "spikingjelly.SeqToANNContainer"
             or is_norm(module)
             or has_hooks(module)
-            or _keeps_state(module)
+            or keeps_state(module)
             or next(module.children(), None) is None
             or super().is_leaf_module(module, name)
         )
@@ -48,38 +62,45 @@ class _Tracer(fx.Tracer):
         self.entered.append(module)
         result = super().call_module(module, forward, args, kwargs)
         self.entered.pop()
+        if self.state and self.is_leaf_module(module, ""):
+            for place in _places(module):
+                self.sets_state |= getattr(*place) is not self.state[place]
+                self.state[place] = self.create_proxy("call_function", _potential, (), {})
+                setattr(*place, self.state[place])
         return result
 
 
-def _keeps_state(module: nn.Module) -> bool:
-    """SpikingJelly's neurons and their like, which hold potentials from call to call."""
-    return callable(getattr(module, "reset", None))
+def _places(model: nn.Module) -> list[tuple[nn.Module, str]]:
+    return [(module, name) for module in model.modules() for name in state_names(module)]
 
 
-def stateful_modules(model: nn.Module) -> list[Any]:
-    found = [(name, module) for name, module in model.named_modules() if _keeps_state(module)]
-    for name, module in found:
-        if getattr(module, "step_mode", None) == "s":
-            raise ValueError(
-                f"freeze: expected a model that takes a whole sequence in each call, but {name} "
-                'is stepped from outside (step_mode="s")'
-            )
-    return [module for _, module in found]
+def _potential() -> None:
+    """Stands in the graph for what a neuron keeps, to show whether the model reads it."""
 
 
-def trace(model: nn.Module) -> fx.GraphModule:
-    """A module that cannot be traced, say because it branches on values, stays one node."""
+def trace(model: nn.Module, whole: bool = False) -> fx.GraphModule:
+    """A module that cannot be traced, say because it branches on values, stays one node.
+
+    So does the model if `whole`, or if it reads or sets potentials, which a graph would miss.
+    """
     root = nn.Sequential(model)
-    opaque: set[nn.Module] = set()
+    opaque = {model} if whole else set()
     while True:
         tracer = _Tracer(opaque)
         try:
-            return fx.GraphModule(root, tracer.trace(root))
+            graph = tracer.trace(root)
         except Exception:
             untraced = [module for module in tracer.entered if module not in opaque]
             if not untraced:
                 raise
             opaque.add(untraced[-1])
+            continue
+        potentials = graph.find_nodes(op="call_function", target=_potential)
+        if tracer.sets_state or any(node.users for node in potentials):
+            return trace(model, whole=True)
+        for node in potentials:
+            graph.erase_node(node)
+        return fx.GraphModule(root, graph)
 
 
 class _Observer(fx.Interpreter):

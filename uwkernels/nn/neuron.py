@@ -20,13 +20,15 @@ class IF(nn.Module):
         detach_reset: bool = False,
     ) -> None:
         super().__init__()
-        self.threshold, self.reset = threshold, reset
+        # Not `self.reset`, which SpikingJelly's `reset_net` would try to call.
+        self.threshold, self.v_reset = threshold, reset
         self.surrogate, self.alpha, self.detach_reset = surrogate, alpha, detach_reset
         self.rule()  # a bad option fails here, not in the first call
 
     def _options(self) -> dict[str, Any]:
-        names = ("tau", "decay_input", "threshold", "reset", "surrogate", "alpha", "detach_reset")
-        return {name: getattr(self, name) for name in names if hasattr(self, name)}
+        names = ("tau", "decay_input", "threshold", "surrogate", "alpha", "detach_reset")
+        options = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        return {**options, "reset": self.v_reset}
 
     def rule(self) -> Rule:
         return make_rule(type(self).__name__, **self._options())

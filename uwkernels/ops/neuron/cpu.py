@@ -9,13 +9,24 @@ from uwkernels.ops.neuron.operands import Drive
 from uwkernels.ops.neuron.rule import Rule
 
 
+def _with_leak(rule: Rule, leak: Tensor | None) -> Rule:
+    return rule if leak is None else rule._replace(tau=leak.reciprocal().item())
+
+
 def fire(
-    drive: Drive, rule: Rule, channels_last: bool, spikes: Tensor, potentials: Tensor | None
+    drive: Drive,
+    rule: Rule,
+    channels_last: bool,
+    spikes: Tensor,
+    potentials: Tensor | None,
+    leak: Tensor | None = None,
 ) -> None:
     """Fill `spikes`, as words if it is int32, and the last or every step's `potentials`."""
     with widened_output(spikes) as out:
         floats, words = (None, out) if out.dtype == torch.int32 else (out, None)
-        native().fire(*map(widened, drive), rule, channels_last, floats, words, potentials)
+        native().fire(
+            *map(widened, drive), _with_leak(rule, leak), channels_last, floats, words, potentials
+        )
 
 
 def fire_backward(
@@ -26,6 +37,7 @@ def fire_backward(
     grad_potentials: Tensor | None,
     grad_currents: Tensor,
     grad_start: Tensor | None,
+    leak: Tensor | None = None,
 ) -> Tensor | None:
     """Fill the last two. If `grad_currents` has one step, it gets the sum over all steps.
 
@@ -35,7 +47,7 @@ def fire_backward(
     sums = None if drive.scale is None else drive.scale.new_empty(shape)
     with widened_output(grad_currents) as out:
         native().fire_backward(
-            *map(widened, drive), rule, channels_last,
+            *map(widened, drive), _with_leak(rule, leak), channels_last,
             widened(grad_spikes), grad_potentials, out, grad_start, sums,
         )  # fmt: skip
     return sums

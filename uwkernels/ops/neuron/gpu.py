@@ -1,6 +1,8 @@
 # mypy: allow-untyped-defs, disable-error-code="assignment"
 """The neuron in Triton, with SeBN's scale and shift and a shortcut in front of it."""
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -43,13 +45,19 @@ def _start(v, at, rule):
 
 
 @triton.jit
+def _with_leak(rule, leak):
+    return rule if leak is None else (rule[0], rule[1], tl.load(leak), rule[3])
+
+
+@triton.jit
 def _fire(
-    x, start, scale, shift, shortcut, spikes, potentials, steps, sizes, rule,
+    x, start, scale, shift, shortcut, spikes, potentials, leak, steps, sizes, rule,
     KIND: tl.constexpr, UNROLL: tl.constexpr, REPEAT: tl.constexpr, PACK: tl.constexpr,
     EVERY_STEP: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr,
 ):  # fmt: skip
     _, image, position, channel = locate(sizes, BLOCK_P, BLOCK_C)
     channels = sizes[1]
+    rule = _with_leak(rule, leak)
     at = spot(sizes, image, position, channel)
     v = _start(start, at, rule)
     if REPEAT:
@@ -83,12 +91,13 @@ def _fire(
 @triton.jit
 def _fire_backward(
     x, start, scale, shift, shortcut, grad_spikes, grad_potentials, grad_final,
-    grad_currents, grad_start, sums, sizes, rule,
+    grad_currents, grad_start, sums, leak, sizes, rule,
     KIND: tl.constexpr, STEPS: tl.constexpr, REPEAT: tl.constexpr,
     BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr,
 ):  # fmt: skip
     stretch, image, position, channel = locate(sizes, BLOCK_P, BLOCK_C)
     channels = sizes[1]
+    rule = _with_leak(rule, leak)
     zero = tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
     ROWS: tl.constexpr = 1 if REPEAT else STEPS
     totals, weighted = (), ()
@@ -135,8 +144,18 @@ def _repeats(drive: Drive) -> bool:
     return all(x is None or x.stride(0) == 0 for x in varying)
 
 
+def _arguments(rule: Rule, leak: Tensor | None) -> dict[str, Any]:
+    """The kernel reads a learned leak itself, so that the host need not wait. Any tau allows it."""
+    return rule_arguments(rule if leak is None else rule._replace(tau=2.0))
+
+
 def fire(
-    drive: Drive, rule: Rule, channels_last: bool, spikes: Tensor | None, potentials: Tensor | None
+    drive: Drive,
+    rule: Rule,
+    channels_last: bool,
+    spikes: Tensor | None,
+    potentials: Tensor | None,
+    leak: Tensor | None = None,
 ) -> None:
     steps = drive.x.shape[0]
     pack = spikes is not None and spikes.dtype == torch.int32
@@ -146,20 +165,22 @@ def fire(
         tiles = tiling(drive.x, channels_last, TILE)
     launch(
         _fire, (tiles.programs,), *map(strided, drive), strided(spikes), strided(potentials),
-        steps, tiles.sizes, **rule_arguments(rule), **tiles.blocks,
+        leak, steps, tiles.sizes, **_arguments(rule, leak), **tiles.blocks,
         UNROLL=min(steps & -steps, 4), REPEAT=_repeats(drive), PACK=pack,
         EVERY_STEP=potentials is not None and potentials.shape[0] > 1,
     )  # fmt: skip
 
 
-def _chunks(drive: Drive, rule: Rule, channels_last: bool) -> list[tuple[slice, Drive]]:
+def _chunks(
+    drive: Drive, rule: Rule, channels_last: bool, leak: Tensor | None
+) -> list[tuple[slice, Drive]]:
     """The drive cut in time, each piece with the potential that it starts from."""
     chunks: list[tuple[slice, Drive]] = []
     v = drive.v
     for first in range(0, drive.x.shape[0], CHUNK):
         if chunks:
             v = torch.empty_like(drive.x[:1], dtype=torch.float32)
-            fire(chunks[-1][1], rule, channels_last, None, v)
+            fire(chunks[-1][1], rule, channels_last, None, v, leak)
         steps = slice(first, first + CHUNK)
         tables = (None if table is None else table[steps] for table in drive[2:])
         chunks.append((steps, Drive(drive.x[steps], v, *tables)))
@@ -174,13 +195,14 @@ def fire_backward(
     grad_potentials: Tensor | None,
     grad_currents: Tensor,
     grad_start: Tensor | None,
+    leak: Tensor | None = None,
 ) -> Tensor | None:
     steps = drive.x.shape[0]
     repeat = grad_currents.shape[0] < steps
     if repeat and steps > CHUNK:
         each = grad_currents.new_empty(drive.x.shape, dtype=torch.float32)
         sums = fire_backward(
-            drive, rule, channels_last, grad_spikes, grad_potentials, each, grad_start
+            drive, rule, channels_last, grad_spikes, grad_potentials, each, grad_start, leak
         )
         grad_currents.copy_(each.sum(0, keepdim=True))
         return None if sums is None else sums.sum(1, keepdim=True)
@@ -195,7 +217,7 @@ def fire_backward(
     grad_v = None
     if grad_potentials is not None and grad_potentials.shape[0] < steps:
         grad_v, grad_potentials = grad_potentials, None
-    for span, chunk in reversed(_chunks(drive, rule, channels_last)):
+    for span, chunk in reversed(_chunks(drive, rule, channels_last, leak)):
         grad_before = (
             torch.empty_like(chunk.v) if span.start and chunk.v is not None else grad_start
         )
@@ -203,8 +225,8 @@ def fire_backward(
             _fire_backward, (tiles.programs,), *map(strided, chunk), strided(grad_spikes[span]),
             None if grad_potentials is None else strided(grad_potentials[span]), strided(grad_v),
             strided(grad_currents[span]), strided(grad_before),
-            None if sums is None else strided(sums[:, span]), tiles.sizes,
-            **rule_arguments(rule), **tiles.blocks, STEPS=chunk.x.shape[0], REPEAT=repeat,
+            None if sums is None else strided(sums[:, span]), leak, tiles.sizes,
+            **_arguments(rule, leak), **tiles.blocks, STEPS=chunk.x.shape[0], REPEAT=repeat,
         )  # fmt: skip
         grad_v = grad_before
     return sums

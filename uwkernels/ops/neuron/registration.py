@@ -29,19 +29,22 @@ def _new_like(x: Tensor, potentials: int) -> tuple[Tensor, Tensor]:
 
 @operator
 def neuron(
-    x: Tensor, v: Tensor | None, rule: Sequence[float], potentials: int
+    x: Tensor, v: Tensor | None, rule: Sequence[float], potentials: int, leak: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Spikes, and the potentials of the last 0, 1 or T steps. `v` has one step."""
+    """Spikes, and the potentials of the last 0, 1 or T steps. `v` has one step.
+
+    `leak`, a float32 scalar that can learn, takes the place of the rule's `1 / tau`.
+    """
     outputs = _new_like(x, potentials)
     line, start, spikes, kept = _lines(x, v, *outputs)
     kernels("neuron", x).fire(
-        Drive(line, start), Rule(*rule), False, spikes, kept if potentials else None
+        Drive(line, start), Rule(*rule), False, spikes, kept if potentials else None, leak
     )
     return outputs
 
 
 @fake(neuron)
-def _(x: Tensor, v: Any, rule: Any, potentials: int) -> tuple[Tensor, Tensor]:
+def _(x: Tensor, v: Any, rule: Any, potentials: int, leak: Any = None) -> tuple[Tensor, Tensor]:
     return _new_like(x, potentials)
 
 
@@ -52,11 +55,12 @@ def neuron_backward(
     grad_spikes: Tensor,
     grad_potentials: Tensor | None,
     rule: Sequence[float],
+    leak: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     outputs = _new_like(x, int(v is not None))
     line, start, *grads, grad_x, grad_v = _lines(x, v, grad_spikes, grad_potentials, *outputs)
     kernels("neuron", x).fire_backward(
-        Drive(line, start), Rule(*rule), False, *grads, grad_x, None if v is None else grad_v
+        Drive(line, start), Rule(*rule), False, *grads, grad_x, None if v is None else grad_v, leak
     )
     return outputs
 
@@ -67,19 +71,33 @@ def _(x: Tensor, v: Tensor | None, *others: Any) -> tuple[Tensor, Tensor]:
 
 
 def _save(ctx: Any, inputs: Any, output: Any) -> None:
-    x, v, ctx.rule, ctx.potentials = inputs
-    ctx.save_for_backward(x, v)  # potentials are cheaper to recompute than to keep
+    x, v, ctx.rule, ctx.potentials, leak = inputs
+    ctx.save_for_backward(x, v, leak)  # potentials are cheaper to recompute than to keep
     ctx.set_materialize_grads(False)
+
+
+def _leak_gradient(x: Tensor, v: Tensor | None, leak: Tensor, grad_x: Tensor, rule: Rule) -> Tensor:
+    """Each step's charge falls with the leak by the potential above rest, less a decayed current."""
+    after = neuron(x, v, list(rule), x.shape[0], leak)[1]
+    first = torch.full_like(after[:1], rule.rest) if v is None else v
+    total = leak.new_zeros(())
+    for steps, before in ((slice(1), first), (slice(1, None), after[:-1])):
+        slope = x[steps] - (before - rule.rest) if rule.decay_input else rule.rest - before
+        total = total + (slope * grad_x[steps]).sum()
+    return total / leak if rule.decay_input else total
 
 
 @gradient(neuron, _save)
 def _(ctx: Any, grad_spikes: Tensor | None, grad_potentials: Tensor | None) -> Any:
-    x, v = ctx.saved_tensors
+    x, v, leak = ctx.saved_tensors
+    if leak is not None:
+        x = x.float()  # so that its gradient is not rounded before the leak's sum
     if grad_spikes is None:
         grad_spikes = torch.zeros_like(x)
     grad_potentials = grad_potentials if ctx.potentials else None
-    grad_x, grad_v = neuron_backward(x, v, grad_spikes, grad_potentials, ctx.rule)
-    return grad_x, None if v is None else grad_v, None, None
+    grad_x, grad_v = neuron_backward(x, v, grad_spikes, grad_potentials, ctx.rule, leak)
+    grad_leak = None if leak is None else _leak_gradient(x, v, leak, grad_x, Rule(*ctx.rule))
+    return grad_x, None if v is None else grad_v, None, None, grad_leak
 
 
 def _check(op: str, x: Tensor, v: Tensor | None) -> None:

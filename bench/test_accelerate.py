@@ -1,0 +1,103 @@
+"""SpikingJelly's own models, with statistics settled so that they fire as when trained."""
+
+import copy
+
+import pytest
+import torch
+
+import uwkernels
+from battery import assert_near
+from jelly import MODELS, from_rest, multi_step, neuron, settle
+from workloads import assert_as_close_as, autocast, channels_last, images, precision
+
+STEPS, SIDE = 4, 224
+PEERS = ["SpikingJelly", "SpikingJelly, channels-last", "SpikingJelly, compiled"]
+
+
+def settled_model(name, device):
+    """The model, a sequence that shows it each image at every step, and a note on them."""
+    pictures, source = images(16 if device.type == "cuda" else 4, SIDE)
+    x = ((pictures * 32).round() / 32).to(device).repeat(STEPS, 1, 1, 1, 1)
+    model = multi_step(MODELS[name](spiking_neuron=neuron.IFNode, num_classes=10)).to(device)
+    rate = firing_rate(settle(model, x), x)
+    assert rate >= 0.1
+    return model, x, f"{source} images, {rate:.1%} firing"
+
+
+@torch.no_grad()
+def firing_rate(model, x):
+    """The share of the convolutions' inputs that are not 0, weighted by their multiply-adds."""
+    rates, work = [], []
+
+    def note(conv, inputs, output):
+        rates.append((inputs[0] != 0).float().mean().item())
+        work.append(output.numel() * conv.weight[0].numel())
+
+    convs = [module for module in model.modules() if isinstance(module, torch.nn.Conv2d)]
+    hooks = [conv.register_forward_hook(note) for conv in convs[1:]]  # the first sees the image
+    from_rest(model, x)
+    for hook in hooks:
+        hook.remove()
+    return sum(rate * amount for rate, amount in zip(rates, work, strict=True)) / sum(work)
+
+
+def contender(who, model, x):
+    """A copy of the model, and a function that runs it on `x` from rest."""
+    net = copy.deepcopy(model)
+    if who.startswith("ours"):
+        uwkernels.accelerate(net)
+    elif who != "SpikingJelly":
+        net, x = net.to(memory_format=torch.channels_last), channels_last(x)
+    call = torch.compile(net) if who.endswith("compiled") else net
+
+    def run():
+        with autocast(x.device):
+            return from_rest(call, x)
+
+    return net, run
+
+
+@pytest.mark.parametrize("who", ["ours", "ours, not frozen", *PEERS])
+@pytest.mark.parametrize("name", MODELS)
+@torch.no_grad()
+def test_inference(measure, device, name, who):
+    model, x, note = settled_model(name, device)
+    if who == "ours":
+        frozen = uwkernels.freeze(model, x, precision(device))
+        frozen.replayer = None  # `measure` records the graph
+
+        def run():
+            return frozen(x)
+    else:
+        run = contender(who, model, x)[1]
+    plain = contender("SpikingJelly", model, x)[1]()
+    assert_as_close_as([plain], [run()], [from_rest(model, x)], 1e-5)
+    measure(f"{name} inference, T={STEPS}, batch {x.shape[1]}", who, run, note=note, rounds=5)
+
+
+@pytest.mark.parametrize("who", ["ours", "ours, compiled", *PEERS])
+@pytest.mark.parametrize("name", MODELS)
+def test_training_step(measure, device, name, who):
+    model, x, note = settled_model(name, device)
+    labels = torch.arange(x.shape[1], device=device) % 10
+
+    def backward(forward):
+        torch.nn.functional.cross_entropy(forward().float().mean(0), labels).backward()
+
+    if who == "ours" and device.type == "cpu":
+        # With the settled statistics no spike can flip by rounding, so gradients can be compared.
+        (net, forward), (peer, peer_forward) = (contender(w, model, x) for w in (who, PEERS[0]))
+        backward(forward), backward(peer_forward)
+        for ours, theirs in zip(net.parameters(), peer.parameters(), strict=True):
+            assert_near(ours.grad, theirs.grad)
+
+    net, forward = contender(who, model.train(), x)
+    optimizer = torch.optim.SGD(net.parameters(), 1e-4, 0.9, fused=True)
+
+    def run():
+        backward(forward)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    measure(f"{name} training step, T={STEPS}, batch {x.shape[1]}", who, run, note=note, rounds=3)
+    assert all(parameter.isfinite().all() for parameter in net.parameters())

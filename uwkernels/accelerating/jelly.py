@@ -1,0 +1,107 @@
+"""SpikingJelly's IF, LIF and parametric LIF neurons, as in versions 0.0.0.0.14 and 2.0."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from uwkernels.accelerating.strides import for_hooks
+from uwkernels.accelerating.swapping import Accelerated, is_watched
+from uwkernels.backends import uses_reference
+from uwkernels.ops.neuron.registration import neuron
+from uwkernels.ops.neuron.rule import make_rule
+
+_SURROGATES = {"Sigmoid": "sigmoid", "ATan": "atan"}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float)
+
+
+def options(node: Any) -> dict[str, Any]:
+    """Those of `make_rule`, without a parametric neuron's time constant."""
+    function = node.surrogate_function
+    return {
+        "tau": getattr(node, "tau", None),
+        "decay_input": getattr(node, "decay_input", True),
+        "threshold": node.v_threshold,
+        "reset": node.v_reset,
+        "surrogate": _SURROGATES[type(function).__name__],
+        "alpha": function.alpha,
+        "detach_reset": node.detach_reset,
+    }
+
+
+def learned_leak(node: Any) -> Tensor | None:
+    """A parametric neuron's `1 / tau`."""
+    return node.w.float().sigmoid() if hasattr(node, "w") else None
+
+
+class JellyNeuron(Accelerated):
+    family = ("spikingjelly.BaseNode",)
+    known = ("spikingjelly.IFNode", "spikingjelly.LIFNode", "spikingjelly.ParametricLIFNode")
+    effect = "all steps in one kernel"
+
+    v: Any
+    v_seq: Tensor | None
+
+    @staticmethod
+    def obstacle(module: Any) -> str | None:
+        function = module.surrogate_function
+        name = type(function).__name__
+        if name not in _SURROGATES or not type(function).__module__.startswith("spikingjelly."):
+            return f"its surrogate is {name}, not SpikingJelly's Sigmoid or ATan"
+        if not function.spiking:
+            return "its surrogate is not in spiking mode"
+        if is_watched(function):
+            return "its surrogate has a hook"
+        if getattr(module, "_neuron_precision", None) is not None:
+            return "it has a precision of its own"
+        tau, reset = getattr(module, "tau", 2), module.v_reset
+        numbers = module.v_threshold, 0 if reset is None else reset, tau, function.alpha
+        if not all(_is_number(n) for n in numbers) or (hasattr(module, "w") and module.w.ndim):
+            return "its threshold, reset, tau or alpha is not a single number"
+        return None if tau > 1 and function.alpha > 0 else "it needs tau > 1 and alpha > 0"
+
+    def _serves(self, x: Any) -> bool:
+        if not isinstance(x, Tensor) or not x.is_floating_point() or uses_reference(x):
+            return False
+        if x.ndim < 1 + (self.step_mode == "m") or x.numel() == 0 or self.obstacle(self):
+            return False
+        # In evaluation, version 0.0.0.0.14 passes no gradient through these spikes.
+        if hasattr(self, "jit_hard_reset") and not self.training and x.requires_grad:
+            return False
+        shape = x.shape[1:] if self.step_mode == "m" else x.shape
+        return self.v.shape == shape if isinstance(self.v, Tensor) else _is_number(self.v)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) != 1 or kwargs or not self._serves(args[0]):
+            return super().forward(*args, **kwargs)
+        if self.step_mode == "m":
+            return for_hooks(self, self._fire(args[0], bool(self.store_v_seq)))
+        spikes = self._fire(args[0].unsqueeze(0), False).squeeze(0)
+        if self.store_v_seq and hasattr(self, "_append_v_seq"):
+            self._append_v_seq(self.v)  # type: ignore[operator]
+        return for_hooks(self, spikes)
+
+    def _fire(self, x: Tensor, keep_all: bool) -> Tensor:
+        rule = make_rule(type(self).__name__, **options(self))
+        if isinstance(self.v, Tensor):
+            start = self.v.to(x.device, torch.float32).unsqueeze(0)
+        elif self.v != rule.rest:
+            start = torch.full_like(x[:1], self.v, dtype=torch.float32)
+        else:
+            start = None
+        kept = x.shape[0] if keep_all else 1
+        spikes, potentials = neuron(x, start, list(rule), kept, learned_leak(self))
+        if keep_all:
+            self.v_seq, potentials = potentials, potentials[-1:].clone()
+        # A copy would cost a pass, and `detach_` refuses what autograd knows to be a view.
+        self.v = torch.ops.aten._unsafe_view(potentials, x.shape[1:])
+        return spikes
+
+    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:
+        if isinstance(vars(self).get("v_seq"), Tensor):
+            self.v_seq = fn(self.v_seq)  # SpikingJelly 2.0 would leave it on the old device
+        return super()._apply(fn)

@@ -1,0 +1,76 @@
+"""Dense convolution of `[T, N, C, H, W]`, channels-last. Equal steps are convolved once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from uwkernels.ops.layout import in_layout
+from uwkernels.ops.library import fake, operator
+from uwkernels.ops.neuron.packed import fire_and_pack
+from uwkernels.ops.packing.registration import new_words
+from uwkernels.ops.spike_conv.geometry import Geometry
+
+
+def distinct_steps(x: Tensor) -> Tensor:
+    """The first step if all are that, as when an image is shown at each; or else `x`."""
+    same = x.stride(0) == 0 or (x.is_cpu and all(torch.equal(x[0], step) for step in x[1:]))
+    return x[:1] if same else x
+
+
+def is_linear(size: torch.Size, shape: Geometry) -> bool:
+    """Then a matrix product spares oneDNN's copy of the weights."""
+    return size[3:] == (1, 1) and (shape.taps, shape.groups, shape.pad_h, shape.pad_w) == (
+        1,
+        1,
+        0,
+        0,
+    )
+
+
+def _images(x: Tensor) -> Tensor:
+    # Flattened as rows, so that the strides say channels-last even where a size is 1.
+    return x.movedim(2, -1).contiguous().flatten(0, 1).movedim(-1, 1)
+
+
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Geometry) -> Tensor:
+    with torch.autocast(x.device.type, enabled=False):
+        if is_linear(x.shape, shape):
+            return F.linear(x.flatten(2), weight.flatten(1), bias)[..., None, None]
+        out = F.conv2d(_images(x), weight, bias, *shape.options)
+    return in_layout(out.unflatten(0, x.shape[:2]), True)
+
+
+def weight_gradient(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry) -> Tensor:
+    if len(x := distinct_steps(x)) < len(grad):
+        grad = grad.movedim(2, -1).sum(0, keepdim=True).movedim(-1, 2)
+    if is_linear(x.shape, shape):
+        rows, inputs = grad.reshape(-1, shape.out_channels), x.reshape(-1, shape.in_channels)
+        return (rows.T @ inputs).view(weight.shape)
+    stride, padding, dilation, groups = shape.options
+    return torch.ops.aten.convolution_backward(
+        _images(grad), _images(x), weight, None, stride, padding, dilation, False, (0, 0), groups,
+        (False, True, False),
+    )[1].contiguous()  # fmt: skip
+
+
+@operator
+def dense_fire(
+    x: Tensor,
+    weight: Tensor,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    shortcut: Tensor | None,
+    geometry: Sequence[int],
+    rule: Sequence[float],
+) -> Tensor:
+    """`fused_conv` with a rule, for input that is not spikes."""
+    sums = convolve(distinct_steps(x).to(weight.dtype), weight, None, Geometry(*geometry))
+    return fire_and_pack(sums, scale, shift, shortcut, rule, len(x))
+
+
+@fake(dense_fire)
+def _(x: Tensor, *others: Any) -> Tensor:
+    return new_words(x, Geometry(*others[-2]).output_shape(x.movedim(2, -1)))
