@@ -56,7 +56,7 @@ def _lines(axes: Axes, x: np.ndarray, rows: Sequence[np.ndarray]) -> None:
     for number, row in enumerate(rows):
         colour = f"C{number % 10}" if len(rows) <= MAX_LEGEND else "0.75"
         axes.plot(x, row, "-" if number < 10 else "--", color=colour, linewidth=1.2)
-    axes.plot(x, np.mean(rows, 0), color="black", linewidth=2.5)
+    axes.plot(x, np.nansum(rows, 0) / len(rows), color="black", linewidth=2.5)
     axes.set(xlim=(0, 1), ylim=(0, 1.02))
     axes.grid(alpha=0.3)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
@@ -80,21 +81,17 @@ class Pairing:
         for level in (folder, *folder.parents):
             if IMAGES.search(level.name):  # images/train has labels/train, or just labels
                 role = fold(IMAGES.sub("", level.name))
-                for twin in self._label_folders(level.parent):
+                for twin in self._folders(level.parent, LABELS):
                     if fold(LABELS.sub("", twin.name)) == role:
                         yield from (twin / folder.relative_to(level), twin)
         yield folder
-        yield from self._label_folders(folder)
+        yield from self._folders(folder, LABELS)
         # Beside JPEGImages, a folder of masks or previews has the same file names.
-        if not any(IMAGES.fullmatch(name) for name in self._folders(folder.parent)):
-            for twin in self._label_folders(folder.parent):
+        if not any(IMAGES.fullmatch(at.name) for at in self._folders(folder.parent, IMAGES)):
+            for twin in self._folders(folder.parent, LABELS):
                 yield twin / folder.name
                 if LABELS.fullmatch(twin.name):
                     yield twin
-
-    def _label_folders(self, parent: Path) -> list[Path]:
-        names = [name for name in self._folders(parent) if LABELS.search(name)]
-        return [parent / name for name in sorted(names, key=lambda name: name != "labels")]
 
 
 def is_annotation(name: str, suffix: str | tuple[str, ...]) -> bool:
@@ -109,8 +106,9 @@ def _files(folder: Path) -> list[str]:
     return [name for name in names if not is_image(name)]
 
 
-def _folders(parent: Path) -> list[str]:
+def _folders(parent: Path, kind: re.Pattern[str]) -> list[Path]:
     if not os.access(parent, os.R_OK):  # above the data set
         return []
     with os.scandir(parent) as listing:
-        return sorted(item.name for item in listing if item.is_dir() and item.name[0] != ".")
+        names = [item.name for item in listing if item.is_dir() and kind.search(item.name)]
+    return [parent / name for name in sorted(names, key=lambda name: (name != "labels", name))]
