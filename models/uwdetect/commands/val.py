@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from uwdetect.commands.options import Data, Denoise, Device, Frozen, Iou, Model, Out, Size, given
+from uwdetect.commands.options import Data, Denoise, Device, Frozen, Iou, Out, Size, given
+from uwdetect.commands.predict import AnyModel, Precision
 from uwdetect.config import NMS_IOU
 from uwdetect.files import new_folder
 from uwdetect.terminal import stdout
@@ -13,11 +14,12 @@ from uwdetect.terminal import stdout
 
 def val(
     data: Data,
-    model: Model,
+    model: AnyModel,
     split: Annotated[str, Option(help="train, val, test, or all.")] = "val",
     out: Out = Path("runs/val"),
     size: Size = None,
     iou: Iou = NMS_IOU,
+    precision: Precision = None,
     frozen: Frozen = True,
     denoise: Denoise = None,
     device: Device = None,
@@ -26,7 +28,7 @@ def val(
     from uwdetect.detector import Detector
     from uwdetect.report import metrics_table
 
-    detector = Detector.load(model, device=device, **given(denoise=denoise))
+    detector = Detector.load(model, device=device, precision=precision, **given(denoise=denoise))
     metrics = detector.val(data, split, iou=iou, size=size, frozen=frozen)
     stdout.print(metrics_table(metrics))
     folder = new_folder(out)
