@@ -48,6 +48,7 @@ def draw_curves(path: Path, history: list[Row], best: Row) -> None:
         axes.plot(epochs, [row[column] for row in history], marker=".")
         axes.set_title(title)
         axes.grid(alpha=0.3)
+        axes.locator_params("x", integer=True)
         if column not in TERMS:
             axes.set(xlabel="Epoch", ylim=(0, None))
         if column.startswith("mAP"):

@@ -4,10 +4,8 @@ from typing import Any
 
 from uwdetect.config import require
 
-_YOLO = {
-    "optimizer": "sgd",
-    "momentum": 0.937,
-    "weight_decay": 5e-4,
+SGD = {"optimizer": "sgd", "lr": 0.01, "momentum": 0.937, "weight_decay": 5e-4}
+_YOLO = SGD | {
     "warmup": 3.0,
     "final_lr": 0.01,
     "mosaic": 0.95,
@@ -22,6 +20,12 @@ PAPERS: dict[str, dict[str, Any]] = {
 }
 
 
-def preset_options(preset: str | None, model: str) -> dict[str, Any]:
+def with_preset(options: dict[str, Any], preset: str | None, model: str) -> dict[str, Any]:
+    """`options` over the preset's. An optimiser brings its own rate, momentum and decay."""
     require(preset in (None, "paper"), "preset", "paper", preset)
-    return PAPERS[model] if preset else {}
+    base = PAPERS[model] if preset else {}
+    if options.get("optimizer") == "sgd":
+        base = SGD | base
+    elif "optimizer" in options:
+        base = {name: value for name, value in base.items() if name not in SGD}
+    return base | options

@@ -80,4 +80,11 @@ class State:
             data, counts, started = str(header["data"]), header["counts"], float(header["started"])
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path}: its options or history are damaged ({error})") from error
-        return cls(config, data, counts, network, average, started, under("optimizer."), history)
+        optimizer, weights = under("optimizer."), dict(network.named_parameters())
+        for key, value in optimizer.items():  # a fused optimiser would not notice
+            name, _, quantity = key.rpartition(".")
+            if name not in weights or value.shape != (
+                () if quantity == "step" else weights[name].shape
+            ):
+                raise InputError(f"{path}: the optimiser's {key} does not fit the network")
+        return cls(config, data, counts, network, average, started, optimizer, history)

@@ -18,7 +18,7 @@ from uwdetect.errors import InputError, TrainingDiverged
 from uwdetect.files import StrPath, new_folder
 from uwdetect.metrics import evaluate
 from uwdetect.network import Network
-from uwdetect.presets import preset_options
+from uwdetect.presets import with_preset
 from uwdetect.readers.classes import match
 from uwdetect.run import Run
 from uwdetect.state import STATE, State
@@ -55,7 +55,7 @@ def fit(
 ) -> Run:
     """Trains a copy of `start`, or a new `model`. `options` are the fields of `TrainConfig`."""
     check_options("train", TrainConfig, options)
-    options = preset_options(preset, model.name) | options
+    options = with_preset(options, preset, model.name)
     if resume is not None:
         return resume_run(resume, device, data, model.name, **options)
     if data is None:

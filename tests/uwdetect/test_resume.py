@@ -99,6 +99,12 @@ def test_a_killed_run_resumes_to_the_same_result(scenes, tmp_path):
     assert outcome(folder) == outcome(whole.folder)
 
 
+def misshape(path):
+    state = State.load(path.parent)
+    state.optimizer["model.down.conv.weight.exp_avg"] = torch.zeros(1)
+    state.save(path.parent)
+
+
 def test_the_data_may_move_but_not_change(scenes, unbroken, tmp_path):
     folder = shutil.copytree(unbroken.folder, tmp_path / "run")
     data = shutil.copytree(scenes, tmp_path / "data")
@@ -117,6 +123,7 @@ def test_the_data_may_move_but_not_change(scenes, unbroken, tmp_path):
         (lambda path: path.unlink(), {}, "no run to resume"),
         (lambda path: os.truncate(path, 5000), {}, "training state, or a damaged one"),
         (lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\x01"), {}, "checksum"),
+        (misshape, {}, "exp_avg does not fit"),
         (lambda path: torch.save({}, path), {}, "not a uwdetect training state"),
     ],
 )

@@ -16,6 +16,7 @@ from uwdetect.batches import ImageCache, training_batches
 from uwdetect.config import TrainConfig, model_config
 from uwdetect.images import read_image
 from uwdetect.network import Network
+from uwdetect.presets import with_preset
 from uwdetect.schedule import Schedule
 from uwdetect.state import State
 from uwdetect.team import Team
@@ -87,6 +88,12 @@ def test_the_preset_yields_to_given_options(scenes, tmp_path):
     run = tiny().train(scenes, out=tmp_path, preset="paper", epochs=1, **QUICK)
     config = State.load(run.folder).config
     assert (config.optimizer, config.lr, config.accumulate, config.batch) == ("sgd", 0.001, 4, 8)
+
+
+def test_an_optimiser_brings_its_own_defaults():
+    sgd = TrainConfig(**with_preset({"optimizer": "sgd"}, None, "suyolo"))
+    adamw = TrainConfig(**with_preset({"optimizer": "adamw"}, "paper", "wavedet"))
+    assert (sgd.weight_decay, adamw.weight_decay, adamw.epochs) == (5e-4, 0.05, 200)
 
 
 def test_accumulation_sums_the_gradients_of_its_batches(scenes, real_device):

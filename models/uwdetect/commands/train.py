@@ -42,9 +42,11 @@ def train(
     batch: Annotated[int, Option(help="Images per pass, over all processes.")] = DEFAULT.batch,
     accumulate: Annotated[int, Option(help="Batches per step.")] = DEFAULT.accumulate,
     optimizer: Annotated[str, Option(help="adamw or sgd.")] = DEFAULT.optimizer,
-    lr: Annotated[float, Option(help="The peak learning rate.")] = DEFAULT.lr,
-    momentum: Annotated[float, Option(help="SGD's, or AdamW's first beta.")] = DEFAULT.momentum,
-    weight_decay: Annotated[float, Option(help="On convolutions.")] = DEFAULT.weight_decay,
+    lr: Annotated[float, Option(help="The peak rate; 0.01 with SGD.")] = DEFAULT.lr,
+    momentum: Annotated[float, Option(help="AdamW's beta 1; 0.937 with SGD.")] = DEFAULT.momentum,
+    weight_decay: Annotated[
+        float, Option(help="On convolutions; 0.0005 with SGD.")
+    ] = DEFAULT.weight_decay,
     warmup: Annotated[
         float | None, Option(help="Epochs. Default: 100 steps, or a tenth of a shorter run.")
     ] = None,
