@@ -4,6 +4,7 @@ Each method imports what only it needs, so that a prediction starts quickly.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ import uwkernels
 from uwdetect import checkpoint, explain, export, portable
 from uwdetect.config import MODELS, NMS_IOU, ModelConfig, check_size, model_config, require
 from uwdetect.errors import InputError
-from uwdetect.files import StrPath
+from uwdetect.files import StrPath, write_atomically
 from uwdetect.inference import detect
 from uwdetect.network import Network, choose_device
 from uwdetect.portable import Portable
@@ -190,13 +191,16 @@ class Detector:
 
         _check_thresholds(conf=conf, iou=iou)
         network, chosen = self.network, export.choose_format(path, format, self.precision)
-
-        def encode() -> bytes:
-            if chosen == "onnx":
-                return onnx_export.encode(network, conf, iou, nms)
-            return portable.encode(network, self.module(), self.precision)
-
-        return export.write_new(path, self.config.name + export.SUFFIXES[chosen], encode)
+        name = self.config.name + export.SUFFIXES[chosen]
+        export.refuse_existing(path, name)
+        if chosen == "onnx":
+            write = partial(write_atomically, data=onnx_export.encode(network, conf, iou, nms))
+        else:
+            header, tensors = portable.encode(network, self.module(), self.precision)
+            write = partial(portable.write, header=header, tensors=tensors)
+        with export.new_file(path, name) as target:
+            write(target)
+        return target
 
     def module(self, frozen: bool = True) -> nn.Module:
         """The PyTorch module from images to raw maps; frozen on first use."""

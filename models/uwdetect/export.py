@@ -1,11 +1,13 @@
 """Choosing an export's format and file."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from uwdetect.config import require
 from uwdetect.errors import InputError
-from uwdetect.files import StrPath, new_folder, write_atomically
+from uwdetect.files import StrPath, new_folder
 
 SUFFIXES = {"onnx": ".onnx", "frozen": ".safetensors"}
 DEFAULT_FOLDER = "runs/export"
@@ -24,19 +26,27 @@ def choose_format(path: StrPath | None, wanted: str | None, precision: str) -> s
     return chosen
 
 
-def write_new(path: StrPath | None, name: str, encode: Callable[[], bytes]) -> Path:
-    """Writes the file `path` if that has `name`'s suffix, or else `name` in a new folder there."""
-    target = Path(DEFAULT_FOLDER if path is None else path).expanduser()
-    is_file = target.suffix.lower() == Path(name).suffix
-    if is_file and (target.exists() or target.is_symlink()):
+def refuse_existing(path: StrPath | None, name: str) -> None:
+    """Before the slow work of an export."""
+    target, is_file = _target(path, name)
+    if is_file and os.path.lexists(target):
         raise InputError(f"{target}: exists already; choose another name, or remove it")
-    data = encode()
+
+
+@contextmanager
+def new_file(path: StrPath | None, name: str) -> Iterator[Path]:
+    """Claims the file `path` if that has `name`'s suffix, or else `name` in a new folder there."""
+    target, is_file = _target(path, name)
     target = target if is_file else new_folder(target) / name
     target.parent.mkdir(parents=True, exist_ok=True)
-    target.touch(exist_ok=False)  # claims the name, which may have been taken meanwhile
+    target.touch(exist_ok=False)
     try:
-        write_atomically(target, data)
+        yield target
     except BaseException:
         target.unlink()
         raise
-    return target
+
+
+def _target(path: StrPath | None, name: str) -> tuple[Path, bool]:
+    target = Path(DEFAULT_FOLDER if path is None else path).expanduser()
+    return target, target.suffix.lower() == Path(name).suffix

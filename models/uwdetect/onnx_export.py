@@ -60,7 +60,7 @@ def encode(network: Network, conf: float, iou: float, nms: bool) -> bytes:
         raise InputError("ONNX export needs two more packages: pip install onnx onnxscript")
     import onnx
 
-    model = _trace(network, nms)
+    model = _trace(network)
     if nms:
         graph = onnx.parser.parse_graph(_SUPPRESSION % (MAX_DETECTIONS, iou, conf))
         versions = {"ir_version": model.ir_version, "opset_imports": model.opset_import}
@@ -69,13 +69,14 @@ def encode(network: Network, conf: float, iou: float, nms: bool) -> bytes:
     for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input):
         del part.metadata_props[:]  # stack traces, with this computer's paths
     facts = {"names": network.names, "size": network.size, "multiple": MULTIPLE, "fill": GREY}
-    facts |= {"conf": conf, "iou": iou} if nms else {}  # type: ignore[dict-item]
+    if nms:
+        facts.update(conf=conf, iou=iou)
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
     return model.SerializeToString()
 
 
-def _trace(network: Network, one_image: bool) -> Any:
-    example = torch.zeros(1 if one_image else 2, 3, 4 * MULTIPLE, 6 * MULTIPLE)
+def _trace(network: Network) -> Any:
+    example = torch.zeros(1, 3, 4 * MULTIPLE, 6 * MULTIPLE)
     free = {axis: MULTIPLE * torch.export.Dim(name, min=1) for axis, name in ((2, "h"), (3, "w"))}
     log = logging.getLogger("torch.onnx")
     level = log.level
@@ -87,7 +88,7 @@ def _trace(network: Network, one_image: bool) -> Any:
                 _Decoded(network).eval(),
                 (example,),
                 output_names=["all_boxes", "all_scores"],
-                dynamic_shapes=(free if one_image else free | {0: torch.export.Dim("batch")},),
+                dynamic_shapes=(free,),
                 opset_version=OPSET,
                 verbose=False,
             )

@@ -3,24 +3,24 @@
 import json
 import reprlib
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from uwdetect.checkpoint import describe
 from uwdetect.config import ModelConfig, check_size, model_config
 from uwdetect.decode import BINS
 from uwdetect.errors import InputError
 from uwdetect.network import Network
+from uwdetect.tensor_file import TensorFile
 from uwkernels.freezing.storage import from_data
 from uwkernels.freezing.storage_writer import to_data
 
-FORMAT_VERSION = 1
-KEY, CHECKSUM = "uwdetect.frozen", "uwdetect.crc32"
+FORMAT = TensorFile("frozen detector", key="uwdetect.frozen", version=1)
 PRECISIONS = {
     "fp32": torch.float32,
     "int8": torch.float32,  # of everything but the spike convolutions' weights
@@ -41,68 +41,48 @@ class Portable:
     model: nn.Module
 
 
-def encode(network: Network, frozen: nn.Module, precision: str) -> bytes:
+def encode(network: Network, frozen: nn.Module, precision: str) -> tuple[Any, dict[str, Tensor]]:
+    """A file's header and tensors."""
     try:
         graph, tensors = to_data(frozen, skip={"check"})
     except ValueError as error:
         raise InputError(f"this model has no portable form: {error}") from error
-    header = {
-        "format_version": FORMAT_VERSION,
-        "model": network.config.name,
-        "config": asdict(network.config),
-        "names": network.names,
-        "size": network.size,
-        "strides": network.strides,
-        "precision": precision,
-        "graph": graph,
-    }
-    return pack(header, tensors)
+    extras = {"strides": network.strides, "precision": precision, "graph": graph}
+    return describe(network) | extras, tensors
 
 
-def pack(header: Any, tensors: dict[str, Tensor]) -> bytes:
-    text = json.dumps(header)
-    return safetensors.torch.save(tensors, {KEY: text, CHECKSUM: _checksum(text, tensors)})
+def write(path: Path, header: Any, tensors: dict[str, Tensor]) -> None:
+    FORMAT.write(path, header | {"graph_crc32": _checksum(header["graph"])}, tensors)
 
 
-def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
-    crc = zlib.crc32(text.encode())
-    for name in sorted(tensors):
-        crc = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, crc)
-    return f"{crc:08x}"
+def _checksum(graph: Any) -> int:
+    return zlib.crc32(json.dumps(graph).encode())
 
 
 def is_portable(path: Path) -> bool:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            return KEY in (file.metadata() or {})
+            return FORMAT.key in (file.metadata() or {})
     except safetensors.SafetensorError:
         return False
 
 
-def unpack(path: Path) -> tuple[Any, dict[str, Tensor]]:
-    with safetensors.safe_open(path, "pt") as file:
-        metadata = file.metadata()
-    header = json.loads(metadata[KEY])
-    if (version := header["format_version"]) != FORMAT_VERSION:
-        raise ValueError(f"format {reprlib.repr(version)}, but this release reads {FORMAT_VERSION}")
-    tensors = safetensors.torch.load_file(path)
-    if metadata.get(CHECKSUM) != _checksum(metadata[KEY], tensors):
-        raise ValueError("it is damaged (its checksum differs)")
-    return header, tensors
-
-
 def load(path: Path, device: torch.device, precision: str | None) -> Portable:
     try:
-        return _load(*unpack(path), device, precision)
-    except (KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
+        header, tensors = FORMAT.read(path)
+        try:
+            return _load(header, tensors, device, precision)
+        except ValueError as error:
+            raise InputError(f"{path}: cannot load this frozen detector: {error}") from error
+    except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{path}: not a whole frozen detector") from error
-    except ValueError as error:
-        raise InputError(f"{path}: cannot load this frozen detector: {error}") from error
 
 
 def _load(
     header: Any, tensors: dict[str, Tensor], device: torch.device, precision: str | None
 ) -> Portable:
+    if header["graph_crc32"] != _checksum(header["graph"]):
+        raise ValueError("damaged; its graph does not match its checksum")
     config, names = model_config(header["model"], **header["config"]), header["names"]
     size, strides = header["size"], tuple(header["strides"])
     check_size(size)

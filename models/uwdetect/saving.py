@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -110,13 +110,3 @@ def yolo_text(result: Result) -> str:
     first, last = result.boxes[:, :2] / result.size, result.boxes[:, 2:] / result.size
     rows = zip(result.labels, np.hstack([(first + last) / 2, last - first]), strict=True)
     return "".join(f"{label} {' '.join(f'{x:.6f}' for x in box)}\n" for label, box in rows)
-
-
-def save_results(
-    results: Iterable[Result], names: Sequence[str], folder: Path, pictures: bool = True
-) -> Counter[str]:
-    """Saves all of `results`, and returns the number of detections in each class."""
-    with Saver(folder, names, pictures) as saver:
-        for result in results:
-            saver.add(result)
-    return saver.counts

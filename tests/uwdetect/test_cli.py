@@ -116,7 +116,7 @@ def test_predict_imports_nothing_heavy(trained, scenes, tmp_path):
     ("command", "cause"),
     [
         ("train --data nowhere --model wavedet", "nowhere: no such file or folder"),
-        ("train --data . --model wavedet", "found no data.yaml"),
+        ("train --data . --model wavedet", "no data.yaml"),
         ("train --data {data} --model yolo", "nor a model (suyolo, wavedet)"),
         ("train --data {data} --model wavedet --width 0.5", "wavedet has no option 'width'"),
         ("train --data {data} --model wavedet --row F", "row must be a letter from A to E"),
@@ -124,7 +124,7 @@ def test_predict_imports_nothing_heavy(trained, scenes, tmp_path):
         ("train --data {data} --model suyolo --epochs 0", "epochs must be greater than 0"),
         ("train --data {data} --model suyolo --device cuda:99", "'cuda:99' is not available"),
         ("val --data {data} --model suyolo", "suyolo is untrained"),
-        ("val --data {data} --model {model} --split test", "no 'test' entry"),
+        ("val --data {data} --model {model} --split test", "no 'test' split"),
         ("val --data {data} --model {model} --no-denoise", "only SU-YOLO has a denoiser"),
         ("predict [red]a.jpg --model {model}", "[red]a.jpg: no such file"),
         ("predict . --model {model}", "no images"),

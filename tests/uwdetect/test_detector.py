@@ -32,9 +32,9 @@ def test_predictions_land_on_the_objects(detector, scenes):
     assert np.median(overlaps) > 0.5
 
 
-def test_sources_of_any_kind_and_size(detector, scenes):
-    path = scenes / "images/val/0000.jpg"
-    image = read_image(path)
+def test_sources_of_any_kind_and_size(detector, scenes, tmp_path):
+    path, image = tmp_path / "a.png", read_image(scenes / "images/val/0000.jpg")
+    write_image(path, image)
     doubled = cv2.resize(image, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
     sources = [str(path), image, doubled, image[:1, :300], image[::-1, :50]]
     file, array, large, *odd = detector.predict(iter(sources), conf=0.05)

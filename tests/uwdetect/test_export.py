@@ -65,10 +65,10 @@ def test_onnx_gives_the_same_detections(trained, scenes, tmp_path):
 
 
 @pytest.mark.usefixtures("_onnx")
-def test_onnx_of_suyolo_takes_any_batch_and_size(tmp_path):
+def test_onnx_of_suyolo_takes_any_size(tmp_path):
     detector = settled("suyolo", **TINY)
     runtime = session(detector.export(tmp_path / "a.onnx", nms=False))
-    for images in (torch.rand(3, 3, 32, 64), torch.rand(1, 3, 64, 32)):
+    for images in (torch.rand(1, 3, 32, 64), torch.rand(1, 3, 64, 32)):
         boxes, scores = map(torch.from_numpy, runtime.run(None, {"images": images.numpy()}))
         sides, logits, centres, strides = flatten(detector.module()(images), (8, 16))
         assert logits[..., 0].std() > 0.1
@@ -105,7 +105,7 @@ def test_a_portable_file_keeps_its_precision(real_device, precision, tmp_path):
     except InputError:
         pytest.skip(f"freeze has no {precision} on {real_device.type}")
     path = detector.export(tmp_path / "a.safetensors")
-    stored = {tensor.dtype for tensor in portable.unpack(path)[1].values()}
+    stored = {tensor.dtype for tensor in portable.FORMAT.read(path)[1].values()}
     assert (torch.int8 if precision == "int8" else portable.PRECISIONS[precision]) in stored
     loaded = Detector.load(path, device=real_device.type)
     images = torch.rand(1, 3, 64, 64, device=real_device)
@@ -156,7 +156,7 @@ def tensor(op, name, change):
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda h, _: h.update(format_version=2), "format 2, but this release reads 1"),
+        (lambda h, _: h.update(format_version=2), "format 2, but this uwdetect reads format 1"),
         (lambda h, _: h["graph"].update(version=2), "graph version 2"),
         (lambda h, _: h.pop("names"), "not a whole frozen detector"),
         (lambda h, _: h.update(names=["a"]), "do not fit its class names"),
@@ -176,14 +176,17 @@ def tensor(op, name, change):
     ],
 )
 def test_wrong_content_is_refused(spiking_file, tmp_path, edit, cause):
-    header, tensors = portable.unpack(spiking_file)
+    header, tensors = portable.FORMAT.read(spiking_file)
     edit(header, tensors)
-    (tmp_path / "a").write_bytes(portable.pack(header, tensors))
+    portable.write(tmp_path / "a", header, tensors)
     with pytest.raises(InputError, match=re.escape(cause)):
         Detector.load(tmp_path / "a", device="cpu")
 
 
-@pytest.mark.parametrize("damage", [lambda x: x[:-9], lambda x: x[:-9] + b"?" + x[-8:]])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda x: x[:-9], lambda x: x[:-9] + b"?" + x[-8:], lambda x: x.replace(b": 1.0", b": 7.0")],
+)
 def test_a_damaged_file_is_refused(spiking_file, tmp_path, damage):
     (tmp_path / "a").write_bytes(damage(spiking_file.read_bytes()))
     with pytest.raises(InputError, match="damaged"):
@@ -193,7 +196,7 @@ def test_a_damaged_file_is_refused(spiking_file, tmp_path, damage):
 @settings(max_examples=100)
 @given(data=st.data())
 def test_any_changed_step_loads_or_is_a_value_error(spiking_file, data):
-    header, tensors = portable.unpack(spiking_file)
+    header, tensors = portable.FORMAT.read(spiking_file)
     graph = copy.deepcopy(header["graph"])
     chosen = data.draw(st.sampled_from(graph["steps"]))
     part = data.draw(st.sampled_from([chosen, chosen["attributes"] or chosen]))

@@ -12,7 +12,7 @@ from mock_camera import camera as camera
 from uwdetect import Detector, InputError, load_dataset, saving
 from uwdetect.images import read_image
 from uwdetect.result import Result
-from uwdetect.saving import Saver, save_results
+from uwdetect.saving import Saver
 from uwdetect.threads import ahead
 from uwdetect.video import read_camera, read_video
 
@@ -29,6 +29,12 @@ def write_video(path, frames):
         writer.write(frame[..., ::-1])
     writer.release()
     return path
+
+
+def save_results(results, names, folder):
+    with Saver(folder, names) as saver:
+        for result in results:
+            saver.add(result)
 
 
 def one_box(path=None):
