@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import uwkernels
-from battery import assert_near
 from jelly import MODELS, from_rest, multi_step, neuron, settle
 from workloads import assert_as_close_as, autocast, channels_last, images, precision
 
@@ -48,7 +47,8 @@ def contender(who, model, x):
         uwkernels.accelerate(net)
     elif who != "SpikingJelly":
         net, x = net.to(memory_format=torch.channels_last), channels_last(x)
-    call = torch.compile(net) if who.endswith("compiled") else net
+    options = {"freezing": not torch.is_grad_enabled()}  # folds the norms and packs the weights
+    call = torch.compile(net, options=options) if who.endswith("compiled") else net
 
     def run():
         with autocast(x.device):
@@ -84,12 +84,15 @@ def test_training_step(measure, device, name, who):
     def backward(forward):
         torch.nn.functional.cross_entropy(forward().float().mean(0), labels).backward()
 
+    def gradients(who, dtype):
+        net, forward = contender(who, copy.deepcopy(model).to(dtype), x[..., :64, :64].to(dtype))
+        backward(forward)
+        return [parameter.grad for parameter in net.parameters()]
+
     if who == "ours" and device.type == "cpu":
         # With the settled statistics no spike can flip by rounding, so gradients can be compared.
-        (net, forward), (peer, peer_forward) = (contender(w, model, x) for w in (who, PEERS[0]))
-        backward(forward), backward(peer_forward)
-        for ours, theirs in zip(net.parameters(), peer.parameters(), strict=True):
-            assert_near(ours.grad, theirs.grad)
+        plain, ours = (gradients(w, torch.float32) for w in (PEERS[0], who))
+        assert_as_close_as(plain, ours, gradients(PEERS[0], torch.float64), 1e-5)
 
     net, forward = contender(who, model.train(), x)
     optimizer = torch.optim.SGD(net.parameters(), 1e-4, 0.9, fused=True)

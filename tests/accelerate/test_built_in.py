@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch._functorch.aot_autograd import make_boxed_func
 from torch.utils.checkpoint import checkpoint
 
 import uwkernels
@@ -74,6 +75,7 @@ def assert_all_near(actual, expected, dtype=None):
 
 def test_compiles_once_for_all_shapes(model, real_device):
     torch.compiler.reset()
+    model.train()
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=counter)
     counts = []
@@ -86,25 +88,20 @@ def test_compiles_once_for_all_shapes(model, real_device):
     assert counts[0] == counts[1]
 
 
-class Copies(TorchDispatchMode):
-    """Notes the shapes of the maps that PyTorch copies outside our ops."""
+def test_a_compiled_model_makes_no_layout_copies(model, x):
+    nodes = []
 
-    def __init__(self):
-        super().__init__()
-        self.seen = []
+    def note(graph, inputs):
+        nodes.extend(graph.graph.nodes)
+        return make_boxed_func(graph)
 
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op in (torch.ops.aten.clone.default, torch.ops.aten.copy_.default) and args[0].ndim > 3:
-            self.seen.append(args[0].shape)
-        return op(*args, **(kwargs or {}))
-
-
-def test_makes_no_layout_copies(model, x):
-    with Copies() as copies:
-        y = model(x)
-        y.backward(y.detach())
+    torch.compiler.reset()
+    y = torch.compile(model, fullgraph=True, backend=aot_autograd(fw_compiler=note))(x)
+    y.backward(y.detach())
     assert y.stride(2) == 1
-    assert not copies.seen
+    assert any("backward" in node.name for node in nodes)
+    copies = [node for node in nodes if node.name.startswith(("clone", "copy", "_to_copy"))]
+    assert not [node for node in copies if node.meta["val"].ndim > 3]
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from battery import assert_near, eighths, exact_images
+from battery import assert_near, eighths, exact_images, with_gradients
 from jelly import MODELS, from_rest, functional, layer, multi_step, neuron, settle, with_twin
 from uwkernels import accelerate, acceleration_report, freeze
 from uwkernels.freezing.state import stateful_modules
@@ -95,6 +95,19 @@ def test_training_with_an_earlier_optimizer_and_hooks(real_device):
     torch.testing.assert_close(fast.state_dict(), model.state_dict())
     model.load_state_dict(fast.state_dict())
     fast.load_state_dict(model.state_dict())
+
+
+@pytest.mark.parametrize("options", [{}, {"affine": False}, {"momentum": None}], ids=str)
+@pytest.mark.parametrize("mode", ["s", "m"])
+def test_batch_norm(device, options, mode):
+    norm = layer.BatchNorm2d(5, step_mode=mode, **options).to(device)
+    norm, fast = (net[0] for net in with_twin(nn.Sequential(norm, neuron.IFNode())))
+    x = 1 + torch.randn((3, 2, 5, 4, 3)[mode == "s" :]).to(device)
+    for training in (True, True, False):
+        results = (with_gradients(net.train(training), x) for net in (fast, norm))
+        for actual, expected in zip(*results, strict=True):
+            assert_near(actual, expected)
+        torch.testing.assert_close(fast.state_dict(), norm.state_dict())
 
 
 def test_input_that_stops_being_spikes():

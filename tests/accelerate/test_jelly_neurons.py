@@ -116,6 +116,7 @@ def test_later_changes_take_effect():
     node, fast = with_twin(neuron.IFNode(surrogate_function=surrogate.ATan(), step_mode="m"))
     x = eighths(4, 2, 3)
     for change in (
+        lambda n: setattr(n, "tau", 2.0),  # which means nothing to it
         lambda n: setattr(n, "step_mode", "s"),
         lambda n: n.set_reset_value("v", 0.5),
         lambda n: n.surrogate_function.set_spiking_mode(False),

@@ -81,9 +81,11 @@ class Tutorial(nn.Module):
 def test_a_convolutional_snntorch_model(snn, real_device):
     model, x = Tutorial(snn).to(real_device), eighths(3, 2, 2, 8, 8, device=real_device)
     assert_same(model, x, lambda net, x: [net(x)])
+    expected = accelerate(model)(x)
+    compiled = torch.compile(copy.deepcopy(model), fullgraph=True, backend="eager")
     frozen = freeze(model, x)
-    for _ in range(2):
-        assert_near(frozen(x), model(x))
+    for net in (compiled, frozen, frozen):
+        assert_near(net(x), expected)
     with pytest.raises(ValueError, match="stepped from outside"):
         freeze(model.cells[0], x)
 
@@ -160,3 +162,10 @@ def test_altered_wavelet_convs_are_left():
         expected = with_gradients(model, x)
         assert not acceleration_report(accelerate(model))[0].replaced
         torch.testing.assert_close(with_gradients(model, x), expected, rtol=0, atol=0)
+
+
+def test_a_checkpoint_with_another_wavelet():
+    other, model, x = Pasted(2), accelerate(Pasted(2)), torch.randn(1, 2, 6, 6)
+    other.wt_filter.data[1] *= -1
+    model.load_state_dict(other.state_dict())
+    assert torch.equal(model(x), other(x))

@@ -7,7 +7,7 @@ from torch import nn
 from uwkernels.accelerating.report import acceleration_report
 from uwkernels.accelerating.strides import guard_strides, remove_guards
 from uwkernels.accelerating.survey import has_neurons, survey
-from uwkernels.accelerating.swapping import Accelerated, original_class, swap
+from uwkernels.accelerating.swapping import Accelerated, swap, unswap
 from uwkernels.accelerating.synapses import Conv
 
 __all__ = ["accelerate", "acceleration_report"]
@@ -30,7 +30,7 @@ def accelerate(model: Model) -> Model:
 
 
 def swap_layers(model: nn.Module, spiking: bool) -> None:
-    """Convolutions and linear layers are swapped only where the model is `spiking`."""
+    """Convolutions, norms and linear layers are swapped only where the model is `spiking`."""
     for _, module, kind, obstacle in survey(model, spiking):
         if obstacle is None and not isinstance(module, Accelerated):
             swap(module, kind)
@@ -40,4 +40,4 @@ def restore(model: nn.Module) -> None:
     """Undo `accelerate`."""
     remove_guards(model)
     for module in model.modules():
-        module.__class__ = original_class(module)
+        unswap(module)

@@ -6,9 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from uwkernels.accelerating.strides import for_hooks
-from uwkernels.accelerating.swapping import Accelerated, is_watched
-from uwkernels.backends import uses_reference
+from uwkernels.accelerating.strides import for_hooks, reshaped
+from uwkernels.accelerating.swapping import Accelerated, is_watched, suits_kernels
 from uwkernels.ops.neuron.registration import neuron
 from uwkernels.ops.neuron.rule import make_rule
 
@@ -19,11 +18,15 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float)
 
 
+def _is_a(node: Any, name: str) -> bool:
+    return any(cls.__name__ == name for cls in type(node).__mro__)
+
+
 def options(node: Any) -> dict[str, Any]:
     """Those of `make_rule`, without a parametric neuron's time constant."""
     function = node.surrogate_function
     return {
-        "tau": getattr(node, "tau", None),
+        "tau": node.tau if _is_a(node, "LIFNode") else None,
         "decay_input": getattr(node, "decay_input", True),
         "threshold": node.v_threshold,
         "reset": node.v_reset,
@@ -35,7 +38,7 @@ def options(node: Any) -> dict[str, Any]:
 
 def learned_leak(node: Any) -> Tensor | None:
     """A parametric neuron's `1 / tau`."""
-    return node.w.float().sigmoid() if hasattr(node, "w") else None
+    return node.w.float().sigmoid() if _is_a(node, "ParametricLIFNode") else None
 
 
 class JellyNeuron(Accelerated):
@@ -58,16 +61,15 @@ class JellyNeuron(Accelerated):
             return "its surrogate has a hook"
         if getattr(module, "_neuron_precision", None) is not None:
             return "it has a precision of its own"
-        tau, reset = getattr(module, "tau", 2), module.v_reset
+        tau, reset = module.tau if _is_a(module, "LIFNode") else 2, module.v_reset
         numbers = module.v_threshold, 0 if reset is None else reset, tau, function.alpha
-        if not all(_is_number(n) for n in numbers) or (hasattr(module, "w") and module.w.ndim):
+        many_taus = _is_a(module, "ParametricLIFNode") and module.w.ndim > 0
+        if many_taus or not all(_is_number(n) for n in numbers):
             return "its threshold, reset, tau or alpha is not a single number"
         return None if tau > 1 and function.alpha > 0 else "it needs tau > 1 and alpha > 0"
 
     def _serves(self, x: Any) -> bool:
-        if not isinstance(x, Tensor) or not x.is_floating_point() or uses_reference(x):
-            return False
-        if x.ndim < 1 + (self.step_mode == "m") or x.numel() == 0 or self.obstacle(self):
+        if not suits_kernels(x) or x.ndim < 1 + (self.step_mode == "m") or self.obstacle(self):
             return False
         # In evaluation, version 0.0.0.0.14 passes no gradient through these spikes.
         if hasattr(self, "jit_hard_reset") and not self.training and x.requires_grad:
@@ -80,7 +82,7 @@ class JellyNeuron(Accelerated):
             return super().forward(*args, **kwargs)
         if self.step_mode == "m":
             return for_hooks(self, self._fire(args[0], bool(self.store_v_seq)))
-        spikes = self._fire(args[0].unsqueeze(0), False).squeeze(0)
+        spikes = reshaped(self._fire(args[0].unsqueeze(0), False), args[0].shape)
         if self.store_v_seq and hasattr(self, "_append_v_seq"):
             self._append_v_seq(self.v)  # type: ignore[operator]
         return for_hooks(self, spikes)
@@ -97,8 +99,7 @@ class JellyNeuron(Accelerated):
         spikes, potentials = neuron(x, start, list(rule), kept, learned_leak(self))
         if keep_all:
             self.v_seq, potentials = potentials, potentials[-1:].clone()
-        # A copy would cost a pass, and `detach_` refuses what autograd knows to be a view.
-        self.v = torch.ops.aten._unsafe_view(potentials, x.shape[1:])
+        self.v = reshaped(potentials, x.shape[1:])
         return spikes
 
     def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uwkernels.accelerating.swapping import Accelerated
-from uwkernels.backends import uses_reference
+from uwkernels.accelerating.swapping import Accelerated, suits_kernels
 from uwkernels.ops.neuron.registration import neuron
 from uwkernels.ops.neuron.rule import Rule, make_rule
 
@@ -39,15 +38,17 @@ class Leaky(Accelerated):
             return "its surrogate is not snnTorch's atan or sigmoid"
         return "it quantises its state" if module.state_quant else None
 
+    def _prepare(self) -> None:
+        self._firing = self.spike_grad, list(_rule(self.spike_grad) or ())
+
     def _serves(self, mem: Tensor) -> bool:
-        return mem.is_floating_point() and not uses_reference(mem) and not self.obstacle(self)
+        return suits_kernels(mem) and self.spike_grad is self._firing[0] and not self.state_quant
 
     def fire(self, mem: Tensor) -> Tensor:
-        rule = _rule(self.spike_grad)
-        if rule is None or not self._serves(mem):
+        if not self._serves(mem):
             return super().fire(mem)  # type: ignore[misc]
         excess = (mem - self.threshold).float().unsqueeze(0)
-        return neuron(excess, None, list(rule), 0)[0].squeeze(0) * self.graded_spikes_factor
+        return neuron(excess, None, self._firing[1], 0)[0].squeeze(0) * self.graded_spikes_factor
 
     def mem_reset(self, mem: Tensor) -> Tensor:
         if not self._serves(mem):

@@ -27,7 +27,7 @@ class Report(list[Row]):
 
 
 def acceleration_report(model: nn.Module) -> Report:
-    """A row for each neuron, convolution and linear layer, as it is now. Print it."""
+    """A row for each neuron, convolution, batch norm and linear layer, as it is now. Print it."""
     report = Report()
     for name, module, kind, obstacle in survey(model, has_neurons(model)):
         if obstacle is None and not isinstance(module, Accelerated):

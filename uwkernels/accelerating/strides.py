@@ -1,16 +1,18 @@
 """Maps travel channels-last, on which `Tensor.view` can fail. Code that may call it is shielded."""
 
 import inspect
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from uwkernels.accelerating.swapping import origin, original_class
+from uwkernels.accelerating.swapping import Accelerated
 
 _NEEDS_STRIDES = {"view", "view_as", "as_strided", "data_ptr"}
-_TRUSTED = ("torch.", "uwkernels.", "spikingjelly.BatchNorm2d")
+_TRUSTED = ("torch", "uwkernels")
 
 
 def _is_channels_last(x: Any) -> bool:
@@ -35,23 +37,32 @@ def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*nested)
 
 
+def _package(thing: Any) -> str:
+    return (thing.__name__ if inspect.ismodule(thing) else thing.__module__ or "").partition(".")[0]
+
+
 def _needs_strides(module: nn.Module) -> bool:
-    """Whether its `forward`, or a method or function that this names, may call `view`."""
-    if (origin(module) or "").startswith(_TRUSTED):
+    """Whether one of its methods, or a function that these name, may call `view`."""
+    if isinstance(module, Accelerated):
         return False
-    classes = [cls for cls in original_class(module).__mro__ if cls is not nn.Module]
-    pending, seen = [vars(cls).get("forward") for cls in classes], set()
+    classes = [cls for cls in type(module).__mro__ if _package(cls) not in _TRUSTED]
+    pending = [value for cls in classes for key, value in vars(cls).items() if key != "__init__"]
+    seen = set()
     while pending:
-        function = inspect.unwrap(pending.pop())  # type: ignore[arg-type]
-        if not inspect.isfunction(function) or function in seen:
+        function = pending.pop()
+        if not (inspect.isfunction(function) or isinstance(function, staticmethod | classmethod)):
+            continue
+        function = inspect.unwrap(function)  # type: ignore[arg-type]
+        if not inspect.isfunction(function) or function in seen or _package(function) in _TRUSTED:
             continue
         seen.add(function)
         names = _names(function.__code__)
         if names & _NEEDS_STRIDES:
             return True
-        scopes = [function.__globals__, *map(vars, classes)]
-        found = (scope.get(name) for scope in scopes for name in names)
-        pending += [f for f in found if inspect.isfunction(f) or isinstance(f, staticmethod)]
+        named = [function.__globals__.get(name) for name in names]
+        # SpikingJelly's functions only split the first dimension, which any layout allows.
+        files = [x for x in named if inspect.ismodule(x) and _package(x) != "spikingjelly"]
+        pending += named + [vars(file).get(name) for file in files for name in names]
     return False
 
 
@@ -86,3 +97,11 @@ def for_hooks(module: nn.Module, output: Tensor) -> Tensor:
     """A layer's output, contiguous if a user's hook will see it."""
     watched = any(hook is not _after for hook in module._forward_hooks.values())
     return contiguous(output) if watched else output
+
+
+def reshaped(result: Tensor, shape: Sequence[int]) -> Tensor:
+    """An op's own result in another shape, which autograd does not take for a view.
+
+    On a view, `detach_` fails, and `+=` costs copies and the layout in the backward pass.
+    """
+    return torch.ops.aten._unsafe_view(result, shape)

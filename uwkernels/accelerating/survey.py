@@ -6,20 +6,21 @@ from torch import nn
 
 from uwkernels.accelerating.jelly import JellyNeuron
 from uwkernels.accelerating.leaky import Leaky
+from uwkernels.accelerating.norm import BatchNorm
 from uwkernels.accelerating.swapping import Accelerated, lineage, origin
 from uwkernels.accelerating.synapses import Conv, Linear
 from uwkernels.accelerating.wavelet import WaveletConv, is_wavelet_conv
 from uwkernels.nn import IF
 
 _NEURONS = (JellyNeuron, Leaky)
-_SYNAPSES = (Conv, Linear)
+_LAYERS = (Conv, Linear, BatchNorm)
 
 
 def _kind(module: nn.Module) -> type[Accelerated] | None:
     if is_wavelet_conv(module):
         return WaveletConv
     classes = set(lineage(module))
-    return next((k for k in (*_NEURONS, *_SYNAPSES) if classes.intersection(k.family)), None)
+    return next((k for k in (*_NEURONS, *_LAYERS) if classes.intersection(k.family)), None)
 
 
 def has_foreign_neurons(model: nn.Module) -> bool:
@@ -31,7 +32,7 @@ def has_neurons(model: nn.Module) -> bool:
 
 
 def _obstacle(module: nn.Module, kind: type[Accelerated], spiking: bool) -> str | None:
-    if kind in _SYNAPSES and not spiking:
+    if kind in _LAYERS and not spiking:
         return "the model has no spiking neurons"
     if origin(module) is None:
         return "one of its methods was replaced"

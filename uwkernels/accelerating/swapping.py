@@ -3,8 +3,11 @@
 import functools
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
+
+from uwkernels.backends import uses_reference
 
 _HARMLESS = ("__init__", "__repr__", "extra_repr", "reset_parameters")
 
@@ -21,13 +24,16 @@ class Accelerated(nn.Module):
         """Why a module of a known origin must keep its own code."""
         return None
 
+    def _prepare(self) -> None:
+        """Work out, once, what a compiler could not follow."""
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Pickle cannot find a class that was made at run time, nor copy part of autograd's graph.
-        state = tree_map_only(Tensor, detached, self.__getstate__())
+        state = tree_map_only(Tensor, _detached, self.__getstate__())
         return _blank, type(self).__bases__, state
 
 
-def detached(x: Tensor) -> Tensor:
+def _detached(x: Tensor) -> Tensor:
     return x if x.is_leaf else x.detach()
 
 
@@ -42,10 +48,15 @@ def _blank(kind: type, original: type) -> Any:
 
 def swap(module: nn.Module, kind: type[Accelerated]) -> None:
     module.__class__ = _joined(kind, type(module))  # type: ignore[arg-type]
+    kind._prepare(module)  # type: ignore[arg-type]
 
 
 def original_class(module: nn.Module) -> Any:
     return vars(type(module)).get("_original_class", type(module))
+
+
+def unswap(module: nn.Module) -> None:
+    module.__class__ = original_class(module)
 
 
 def _label(cls: type) -> str:
@@ -77,3 +88,16 @@ def is_watched(module: nn.Module) -> bool:
     """Whether a hook expects to see it run, forward or backward."""
     forward = module._forward_hooks or module._forward_pre_hooks
     return bool(forward or module._backward_hooks or module._backward_pre_hooks)
+
+
+def takes_steps(layer: nn.Module) -> bool:
+    """Whether it is one of SpikingJelly's, in multi-step mode."""
+    return getattr(layer, "_step_mode", "s") == "m"
+
+
+def suits_kernels(x: Any) -> bool:
+    """Whether `x` is a dense float tensor, not empty, in a call that our kernels should serve."""
+    if not isinstance(x, Tensor) or torch.jit.is_tracing() or x.is_nested:
+        return False
+    dense = x.layout == torch.strided and x.is_floating_point() and x.numel() > 0
+    return dense and not uses_reference(x)

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uwkernels.accelerating.strides import for_hooks
-from uwkernels.accelerating.swapping import Accelerated
-from uwkernels.backends import uses_reference, uses_triton
+from uwkernels.accelerating.strides import for_hooks, reshaped
+from uwkernels.accelerating.swapping import Accelerated, suits_kernels, takes_steps
+from uwkernels.backends import uses_triton
 from uwkernels.ops.checked_conv import checked_conv2d
 from uwkernels.ops.layout import in_layout
 from uwkernels.ops.spike_conv.geometry import Geometry
@@ -29,9 +29,7 @@ def geometry(layer: Any) -> Geometry | None:
 
 
 def _serves(x: Any, weight: Tensor) -> bool:
-    if not isinstance(x, Tensor) or x.is_nested or x.layout != torch.strided or x.numel() == 0:
-        return False
-    if not x.is_floating_point() or x.device != weight.device or uses_reference(x):
+    if not suits_kernels(x) or x.device != weight.device:
         return False
     return x.dtype == weight.dtype or torch.is_autocast_enabled(x.device.type)
 
@@ -51,7 +49,7 @@ class Conv(Accelerated):
         return "it is depthwise" if module.groups == module.in_channels > 1 else None
 
     def forward(self, x: Tensor) -> Tensor:
-        shape, steps = geometry(self), getattr(self, "_step_mode", "s") == "m"
+        shape, steps = geometry(self), takes_steps(self)
         if shape is None or not _serves(x, self.weight) or x.ndim != 4 + steps:
             return super().forward(x)
         maps = x if steps else x.unsqueeze(0)
@@ -61,7 +59,7 @@ class Conv(Accelerated):
             maps = in_layout(maps, True)
             return for_hooks(self, super().forward(maps if steps else maps.squeeze(0)))
         out = checked_conv2d(maps, self.weight, self.bias, shape)
-        return for_hooks(self, out if steps else out.squeeze(0))
+        return for_hooks(self, out if steps else reshaped(out, out.shape[1:]))
 
 
 class Linear(Accelerated):
@@ -79,4 +77,4 @@ class Linear(Accelerated):
             return super().forward(x)  # for its error
         maps = x.reshape(1, -1, shape.in_channels, 1, 1)
         out = checked_conv2d(maps, self.weight[:, :, None, None], self.bias, shape)
-        return out.view(*x.shape[:-1], shape.out_channels)
+        return reshaped(out, (*x.shape[:-1], shape.out_channels))

@@ -6,8 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uwkernels.accelerating.swapping import Accelerated, is_watched, original_class
-from uwkernels.backends import uses_reference
+from uwkernels.accelerating.swapping import (
+    Accelerated,
+    is_watched,
+    original_class,
+    suits_kernels,
+    unswap,
+)
 from uwkernels.nn import WTConv2d
 
 _PARTS = {"base_conv", "base_scale", "wavelet_convs", "wavelet_scale"}
@@ -17,13 +22,15 @@ def is_wavelet_conv(module: nn.Module) -> bool:
     return module._modules.keys() >= _PARTS or isinstance(module, WTConv2d)
 
 
+def _learns_filters(module: nn.Module) -> bool:
+    return any(filters.requires_grad for filters in module.parameters(recurse=False))
+
+
 def _in_use(module: nn.Module) -> str | None:
     """The obstacles that can arise at any time."""
     if any(is_watched(part) for part in module.modules() if part is not module):
         return "one of its parts has a hook"
-    if any(parameter.requires_grad for parameter in module.parameters(recurse=False)):
-        return "it learns its wavelet"
-    return None
+    return "it learns its wavelet" if _learns_filters(module) else None
 
 
 @torch.no_grad()
@@ -59,6 +66,16 @@ class WaveletConv(Accelerated):
         return "its results are not those of the published layer with the Haar wavelet"
 
     def forward(self, x: Tensor) -> Tensor:
-        if uses_reference(x) or _in_use(self):
-            return super().forward(x)
-        return WTConv2d.forward(self, x)  # type: ignore[arg-type]
+        if suits_kernels(x) and x.ndim == 4 and not _in_use(self):
+            return WTConv2d.forward(self, x)  # type: ignore[arg-type]
+        y = super().forward(x)
+        if _learns_filters(self) and not torch.compiler.is_compiling():
+            unswap(self)  # they will not stay Haar's
+        return y
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        before = [filters.detach().clone() for filters in self.parameters(recurse=False)]
+        super()._load_from_state_dict(*args)
+        after = self.parameters(recurse=False)
+        if not all(torch.allclose(a, b.to(a)) for a, b in zip(after, before, strict=True)):
+            unswap(self)  # the checkpoint has another wavelet

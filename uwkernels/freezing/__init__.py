@@ -48,15 +48,15 @@ def freeze(model: nn.Module, example: Tensor, precision: str = "fp32") -> nn.Mod
             graph.delete_all_unused_submodules()
         graph.recompile()
         prepare_dense_weights(graph, dtype)
-        if has_foreign_neurons(model):
-            guard_strides(graph)
         frozen = Frozen(graph, dtype)
+        if has_foreign_neurons(model):
+            guard_strides(frozen)
         frozen.choose_replay(example)
     return frozen.eval()
 
 
 def _graph_of(model: nn.Module, example: Tensor) -> fx.GraphModule:
-    """A copy of `model` as a graph of layers, ours where we have them, with the example's shapes."""
+    """A copy of `model` as a graph of layers, ours where we have them, with shapes noted."""
     snapshot = snapshot_of(model).eval()
     restore(snapshot)
     snapshot = simplify(snapshot).eval().requires_grad_(False)

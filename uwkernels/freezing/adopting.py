@@ -114,6 +114,6 @@ def _norm(steps: list[Any], factor: Tensor | float = 1.0) -> Affine | None:
 def allow_any_strides(graph: fx.GraphModule) -> None:
     """Maps will be channels-last, which `view` may refuse and `reshape` does not."""
     for node in graph.graph.nodes:
-        if calls(node, "view", "view_as") and not (node.kwargs or node.meta.get("changed")):
-            if not any(isinstance(argument, torch.dtype) for argument in node.args):
-                node.target = node.target.replace("view", "reshape")
+        casts = node.kwargs or any(isinstance(argument, torch.dtype) for argument in node.args)
+        if calls(node, "view", "view_as") and not casts and not node.meta.get("changed"):
+            node.target = node.target.replace("view", "reshape")

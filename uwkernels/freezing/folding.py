@@ -8,14 +8,13 @@ from torch import Tensor, nn
 from uwkernels.accelerating.synapses import geometry
 from uwkernels.freezing.adapters import DenseFire
 from uwkernels.freezing.layers import FusedConv, PackedNeuron
-from uwkernels.nn import IF, SeBN
-from uwkernels.ops.sebn.reference import scale_and_shift
+from uwkernels.nn import IF
 from uwkernels.ops.spike_conv.registration import make_geometry
 
 
 def is_norm(module: nn.Module | None) -> bool:
     """Whether its effect in evaluation is a known scale and shift for each step and channel."""
-    return type(module) is SeBN or hasattr(type(module), "scale_and_shift")
+    return hasattr(type(module), "scale_and_shift")
 
 
 def _tables(norm: Any, bias: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
@@ -23,12 +22,7 @@ def _tables(norm: Any, bias: Tensor | None) -> tuple[Tensor | None, Tensor | Non
     if norm is None:
         shift = None if bias is None else bias.detach().float()[None]
         return None if shift is None else torch.ones_like(shift), shift
-    if type(norm) is SeBN:
-        tables: Any = norm.running_mean, norm.running_var, norm.weight, norm.bias
-        mean, var, weight, offset = (table.float() for table in tables)
-        scale, shift = scale_and_shift(mean, var, weight, offset, norm.n, norm.eps)
-    else:
-        scale, shift = (table.float() for table in norm.scale_and_shift())
+    scale, shift = (table.float() for table in norm.scale_and_shift())
     return scale.detach(), (shift if bias is None else shift + bias * scale).detach()
 
 

@@ -48,7 +48,9 @@ class Frozen(nn.Module):
         return tree_map_only(Tensor, lambda y: y.float() if y.is_floating_point() else y, outputs)
 
     def forward(self, x: Tensor) -> Any:
-        if self.replayer is None or not x.is_cuda or torch.cuda.is_current_stream_capturing():
+        if self.replayer is None or not x.is_cuda:
+            return self._run(x)
+        if torch.compiler.is_compiling() or torch.cuda.is_current_stream_capturing():
             return self._run(x)
         return self.replayer(self._run, x)
 

@@ -18,7 +18,7 @@ def _pack(x: Tensor, words: Tensor) -> bool:
 
 
 def split_into_planes(x: Tensor, planes: Tensor) -> int:
-    """Pack the low and high bit of each value. Returns how many planes hold `x`; 0 if they cannot."""
+    """Pack the low and high bit of each value. Returns how many planes hold `x`, or 0."""
     if x[0, 0, :, 0].frac().any():  # spares most other input a whole pass
         return 0
     if _pack(x, planes[0]):

@@ -77,7 +77,7 @@ def _save(ctx: Any, inputs: Any, output: Any) -> None:
 
 
 def _leak_gradient(x: Tensor, v: Tensor | None, leak: Tensor, grad_x: Tensor, rule: Rule) -> Tensor:
-    """Each step's charge falls with the leak by the potential above rest, less a decayed current."""
+    """A charge's slope in the leak is any decayed current less the potential above rest."""
     after = neuron(x, v, list(rule), x.shape[0], leak)[1]
     first = torch.full_like(after[:1], rule.rest) if v is None else v
     total = leak.new_zeros(())
