@@ -58,4 +58,12 @@ struct Neuron {
   }
 };
 
+// Puts the bits of the vector at `channel` among a pixel's bytes, which started as zeros.
+UWK_INLINE void put_spikes(std::uint8_t* pixel, std::uint64_t channel, std::uint32_t bits) {
+  if constexpr (kLanes < 8)
+    pixel[channel / 8] |= bits << channel % 8;
+  else
+    std::memcpy(pixel + channel / 8, &bits, kLanes / 8);
+}
+
 }  // namespace uwk

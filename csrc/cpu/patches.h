@@ -25,6 +25,7 @@ struct Geometry {
   i64 group_out() const { return out_channels / groups; }
   i64 tap_bytes() const { return ceil_div(group_in(), 8); }
   i64 patch_words() const { return ceil_div(taps() * tap_bytes(), 8); }
+  i64 patch_halves() const { return ceil_div(taps() * tap_bytes(), 4); }
   i64 out_h(i64 h) const {
     return (h + 2 * pad_h - dilation_h * (kernel_h - 1) - 1) / stride_h + 1;
   }

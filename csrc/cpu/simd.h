@@ -24,6 +24,7 @@ constexpr int kLanes = 4;
 
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using IntVec = std::int32_t __attribute__((vector_size(4 * kLanes)));
+using ShortVec = std::int16_t __attribute__((vector_size(4 * kLanes)));
 
 #define UWK_INLINE inline __attribute__((always_inline))
 
@@ -65,6 +66,36 @@ UWK_INLINE void store(float* to, Vec value, std::int64_t count) {
   _mm512_mask_storeu_ps(to, (1u << count) - 1, value);
 #else
   for (int lane = 0; lane < count; ++lane) to[lane] = value[lane];
+#endif
+}
+
+// 16-bit integers as floats.
+UWK_INLINE Vec load(const std::int16_t* from) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtepi32_ps(
+      -1, _mm512_maskz_cvtepi16_epi32(-1, _mm256_loadu_si256((const __m256i*)from)));
+#elif defined(__AVX2__)
+  return _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i*)from)));
+#else
+  std::int16_t __attribute__((vector_size(2 * kLanes))) narrow;
+  std::memcpy(&narrow, from, sizeof narrow);
+  return __builtin_convertvector(__builtin_convertvector(narrow, IntVec), Vec);
+#endif
+}
+
+UWK_INLINE ShortVec load_shorts(const std::int8_t* from) {
+  std::int8_t __attribute__((vector_size(2 * kLanes))) narrow;
+  std::memcpy(&narrow, from, sizeof narrow);
+  return __builtin_convertvector(narrow, ShortVec);
+}
+
+// a + b in the lanes whose bit is set, and a in the others.
+UWK_INLINE Vec add_where(std::uint32_t bits, Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return _mm512_mask_add_ps(a, bits, a, b);
+#else
+  const IntVec lanes = 1 << lane_index();
+  return a + Vec(IntVec(b) & ((lanes & int(bits)) == lanes));
 #endif
 }
 

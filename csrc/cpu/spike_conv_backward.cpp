@@ -1,7 +1,6 @@
 // The weight gradient. It is as sparse as the forward pass: with the patches' bits transposed,
 // each weight adds up the rows of the output's gradient at which its input fired.
-#include "cpu/patches.h"
-#include "cpu/select_rows.h"
+#include "cpu/spike_sums.h"
 
 namespace uwk::conv {
 
@@ -18,47 +17,130 @@ UWK_INLINE void transpose_bits(u64* rows) {
   if constexpr (kHalf > 1) transpose_bits<kHalf / 2>(rows);
 }
 
+// The patches of some pixels, turned over: an entry is a bit of the patch, and its string has a
+// bit for each pixel.
+class TurnedPatches {
+ public:
+  static constexpr i64 kPixels = 1024;
+
+  TurnedPatches(View<const Word> words, const Geometry& shape)
+      : patches_(words, shape, kPixels), words_(shape.patch_words()), bits_(words_ * kPixels) {}
+
+  BitStrings gather(i64 group, i64 first, i64 count) {
+    patches_.gather(group, first, count, 1, 0);
+    for (i64 p = 0; p < count; p += 64)
+      for (i64 word = 0; word < words_; ++word) {
+        u64* const square = &bits_[p * words_ + 64 * word];
+        const i64 real = std::min<i64>(64, count - p);
+        std::fill_n(std::copy_n(patches_.at(word) + p, real, square), 64 - real, 0);
+        transpose_bits(square);
+      }
+    return {bits_.data(), 64 * words_, 64 * words_};
+  }
+
+ private:
+  Patches patches_;
+  i64 words_;
+  std::vector<u64> bits_;
+};
+
+// Some channels of the output's gradient, at some pixels.
+struct GradRows {
+  const float* data;
+  i64 pixels, channels, stride;
+
+  UWK_INLINE Vec at(i64 p, i64 c) const {
+    if (p >= pixels || c >= channels) return Vec{};
+    __builtin_prefetch(data + (p + 32) * stride + c, 0, 2);
+    return load(data + p * stride + c, channels - c);
+  }
+};
+
+// Both add into `out`, of shape [entries, width].
+void gradient_by_rows(BitStrings strings, GradRows grad, float* out, i64 width) {
+  const i64 chunk = words_in_cache(width), words = ceil_div(grad.pixels, 64);
+  float* const rows = scratch(chunk * kRowsPerWord * width);
+  for (i64 first = 0; first < words; first += chunk) {
+    const i64 count = std::min(chunk, words - first);
+    for (i64 word = 0; word < count; ++word)
+      for (i64 row = 0; row < kRowsPerWord; ++row)
+        for (i64 c = 0; c < width; c += kLanes)
+          store(rows + (word * kRowsPerWord + row) * width + c,
+                row < 64 ? grad.at(64 * (first + word) + row, c) : Vec{});
+    add_selected_rows({strings.words + first * strings.stride, strings.stride, count,
+                       strings.entries, rows, out, width, false});
+  }
+}
+
+void gradient_by_tables(BitStrings strings, GradRows grad, float* out, i64 width) {
+  Vec* const sums = reinterpret_cast<Vec*>(scratch(32 * strings.entries));
+  for_each_strip<16>(grad.channels, [&]<int kVectors>(i64 column) {
+    const auto row = [=](i64 p, int v) { return grad.at(p, column + v * kLanes); };
+    sum_by_tables<kVectors>(strings, 0, ceil_div(grad.pixels, 32), row, sums);
+    for (i64 entry = 0; entry < strings.entries; ++entry)
+      for (int v = 0; v < kVectors; ++v) {
+        float* const to = out + entry * width + column + v * kLanes;
+        store(to, load(to) + sums[entry * kVectors + v]);
+      }
+  });
+}
+
 // `grad` is contiguous, of shape [T, N, H, W, C]. Each share of the pixels is added into its own
 // part of `partial`, of shape [shares, sets, groups * tiles, patch bits, width].
 void weight_gradient(View<const float> grad, View<const Word> words, GeometryValues geometry,
-                     View<float> partial) {
+                     int method, View<float> partial) {
   const auto g = Geometry::from(geometry);
   const i64 shares = partial.size[0], sets = partial.size[1], tiles = partial.size[2];
   const i64 width = partial.size[4], per_group = tiles / g.groups;
   const i64 pixels = grad.numel() / g.out_channels / sets, share = ceil_div(pixels, shares);
-  const i64 span = 64 * words_in_cache(width);
+  const auto add = method == kByTables ? gradient_by_tables : gradient_by_rows;
 
   parallel_tasks(shares * sets * tiles, [&] {
-    const i64 floats = span / 64 * kRowsPerWord * width;
-    float* const rows = scratch(floats);
-    std::fill_n(rows, floats, 0.f);
-    return [&, rows, patches = Patches(words, g, span)](i64 task) mutable {
+    return [&, patches = TurnedPatches(words, g)](i64 task) mutable {
       const i64 tile = task % tiles, set = task / tiles % sets, part = task / tiles / sets;
       const i64 group = tile / per_group, column = tile % per_group * width;
       const i64 channels = std::min(width, g.group_out() - column);
       const i64 end = set * pixels + std::min((part + 1) * share, pixels);
-      for (i64 first = set * pixels + part * share; first < end; first += span) {
-        const i64 count = std::min(span, end - first), blocks = ceil_div(count, 64);
-        for (i64 p = 0; p < count; ++p) {
-          const float* from =
-              grad.data + (first + p) * g.out_channels + group * g.group_out() + column;
-          float* to = rows + (p / 64 * kRowsPerWord + p % 64) * width;
-          for (i64 c = 0; c < channels; c += kLanes) store(to + c, load(from + c, channels - c));
-        }
-        patches.gather(group, first, count, 1, 0);
-        for (i64 word = 0; word < g.patch_words(); ++word) {
-          u64* bits = patches.at(word);
-          std::fill(bits + count, bits + 64 * blocks, 0);
-          for (i64 block = 0; block < blocks; ++block) transpose_bits(bits + 64 * block);
-          add_selected_rows(
-              {bits, 64, blocks, 64, rows, partial.at(part, set, tile, 64 * word), width, false});
-        }
-        // A gather leaves alone the bytes past the patch's end, which now hold transposed bits.
-        std::fill_n(patches.at(g.patch_words() - 1), span, 0);
+      for (i64 first = set * pixels + part * share; first < end; first += patches.kPixels) {
+        const i64 count = std::min(patches.kPixels, end - first);
+        const float* rows = grad.data + first * g.out_channels + group * g.group_out() + column;
+        BitStrings strings = patches.gather(group, first, count);
+        strings.entries = 8 * g.taps() * g.tap_bytes();  // the rest of the last word is 0
+        add(strings, {rows, count, channels, g.out_channels}, partial.at(part, set, tile), width);
       }
     };
   });
 }
 UWK_KERNEL(weight_gradient);
+
+// The same for kDepthwise. `partial` is [shares, sets, taps, C rounded up to 16].
+void depthwise_gradient(View<const float> grad, View<const Word> words, GeometryValues geometry,
+                        View<float> partial) {
+  constexpr i64 kSpan = 1024;  // pixels that are summed apart, which keeps rounding errors small
+  const auto g = Geometry::from(geometry);
+  const i64 shares = partial.size[0], sets = partial.size[1], width = partial.size[3];
+  const i64 channels = g.out_channels, pixels = grad.numel() / channels / sets;
+  const i64 share = ceil_div(pixels, shares), floats = g.taps() * width;
+  parallel_tasks(shares * sets, [&] {
+    return [&, sums = scratch(floats)](i64 task) {
+      const i64 set = task % sets, part = task / sets;
+      const i64 end = set * pixels + std::min((part + 1) * share, pixels);
+      for (i64 first = set * pixels + part * share; first < end; first += kSpan) {
+        std::fill_n(sums, floats, 0.f);
+        Windows windows(words, g, first);
+        for (i64 p = first; p < std::min(first + kSpan, end); ++p)
+          windows.next([=, row = grad.data + p * channels](i64 tap, const std::uint8_t* bits) {
+            float* const to = sums + tap * width;
+            for (i64 c = 0; c < channels; c += kLanes)
+              store(to + c, add_where(vector_bits(bits, c / kLanes), load(to + c),
+                                      load(row + c, channels - c)));
+          });
+        float* const out = partial.at(part, set);
+        for (i64 i = 0; i < floats; ++i) out[i] += sums[i];
+      }
+    };
+  });
+}
+UWK_KERNEL(depthwise_gradient);
 
 }  // namespace uwk::conv

@@ -1,5 +1,8 @@
+import functools
+
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,11 +19,13 @@ from battery import (
 )
 from uwkernels import nn, ops
 from uwkernels.freezing.folding import fold_conv
+from uwkernels.freezing.layers import FusedConv
+from uwkernels.ops.spike_conv.registration import make_geometry
 
 # Inputs and outputs of a group, and groups.
 CHANNELS = st.sampled_from(
     [(3, 5, 1), (16, 16, 1), (33, 47, 1), (64, 64, 1), (40, 150, 1), (128, 96, 1),
-     (16, 16, 4), (32, 32, 2), (5, 3, 3), (1, 1, 24), (8, 48, 2)]
+     (16, 16, 4), (32, 32, 2), (5, 3, 3), (1, 1, 24), (1, 1, 139), (8, 48, 2)]
 )  # fmt: skip
 KERNELS = st.sampled_from([(1, 1), (3, 3), (2, 3), (5, 1)])
 OPTIONS = st.fixed_dictionaries(
@@ -83,12 +88,48 @@ def test_epilogue(device, dtype, channels, kernel, steps, shortcut, neuron, rate
         assert torch.equal(actual.words, expected)
 
 
-@pytest.mark.parametrize(("inputs", "outputs"), [(16, 16), (64, 136)])
-def test_many_blocks_of_pixels(device, inputs, outputs):
-    spikes = random_spikes(2, 3, inputs, 17, 23, device=device)
-    weight = torch.randn(outputs, inputs, 3, 3).to(device)
-    first = assert_matches_reference(lambda *a: ops.spike_conv2d(*a, padding=1), spikes, weight)
-    again = with_gradients(lambda *a: ops.spike_conv2d(*a, padding=1), spikes, weight)
+def int8_conv(weight, groups=1, rule=None):
+    shape = make_geometry(weight.float(), 1, 1, 1, groups)
+    ones = torch.ones(1, len(weight), device=weight.device)
+    return FusedConv(weight[None], shape, ones, 0 * ones, rule)
+
+
+@given(channels=CHANNELS, kernel=KERNELS, rate=st.sampled_from([0.02, 0.3, 0.95]))
+def test_int8_sums_are_exact(device, channels, kernel, rate):
+    inputs, outputs, groups = channels
+    spikes = random_spikes(3, 2, inputs * groups, 6, 9, rate=rate, device=device)
+    weight = torch.randint(-128, 128, (outputs * groups, inputs, *kernel), dtype=torch.int8)
+    expected = F.conv2d(spikes.flatten(0, 1).cpu().double(), weight.double(), None, 1, 1, 1, groups)
+    actual = int8_conv(weight.to(device), groups)(spikes)
+    assert actual.dtype == torch.float32
+    assert torch.equal(actual.flatten(0, 1).cpu().double(), expected)
+
+
+@pytest.mark.parametrize("value", [-128, 127])
+def test_int8_cannot_overflow(device, value):
+    weight = torch.full((40, 1024, 3, 3), value, dtype=torch.int8, device=device)
+    sums = int8_conv(weight)(torch.ones(1, 1, 1024, 3, 3, device=device))
+    assert sums[0, 0, :, 1, 1].tolist() == [value * 1024 * 9] * 40
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 64), (64, 128), (256, 256)])
+@needs_gpu
+def test_int8_that_fills_a_cuda_device(inputs, outputs):
+    weight = torch.randint(-128, 128, (outputs, inputs, 3, 3), dtype=torch.int8, device="cuda")
+    spikes, neuron = random_spikes(4, 8, inputs, 96, 80, device="cuda"), nn.IF(threshold=300)
+    sums = F.conv2d(spikes.flatten(0, 1).double(), weight.double(), padding=1).unflatten(0, (4, 8))
+    expected = ops.pack_spikes(neuron(sums.round().float()))
+    assert torch.equal(int8_conv(weight, rule=neuron.rule())(spikes).words, expected.words)
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.3])  # a CPU adds by rows at one, by tables at the other
+@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(16, 16, 1), (64, 136, 1), (20, 20, 20)])
+def test_many_blocks_of_pixels(device, inputs, outputs, groups, rate):
+    spikes = random_spikes(2, 3, inputs, 17, 23, rate=rate, device=device)
+    weight = torch.randn(outputs, inputs // groups, 3, 3).to(device)
+    conv = functools.partial(ops.spike_conv2d, padding=1, groups=groups)
+    first = assert_matches_reference(conv, spikes, weight)
+    again = with_gradients(conv, spikes, weight)
     assert torch.equal(first[2], again[2])  # the weight gradient is repeatable
 
 

@@ -63,7 +63,7 @@ def conv_weight_gradient(
         spikes = unpack(words, shape.in_channels, grad.dtype, True)
         template = new_steps(grad, weight.shape, True)
         return weight.new_empty(weight.shape).copy_(_dense(grad, spikes, template, shape, 1))
-    merged = shape.merged(*backend.GROUP_MULTIPLES)
+    merged = backend.kernel_shape(shape)
     rows = grad.movedim(2, -1).contiguous()
     blocks = own_blocks(
         backend.weight_gradient(rows, words.contiguous(), merged, weight.shape[0]), shape, merged

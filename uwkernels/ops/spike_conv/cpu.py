@@ -1,6 +1,7 @@
-"""The spike convolution in C++: it adds only the rows of weights that a spike selects."""
+"""The spike convolution in C++: it adds rows of weights that spikes select, and never multiplies."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from uwkernels.backends import native
@@ -10,24 +11,46 @@ from uwkernels.ops.neuron.rule import Rule
 from uwkernels.ops.sizes import ceil_div, round_up
 from uwkernels.ops.spike_conv.geometry import Geometry
 
-GROUP_MULTIPLES = (8, 16)  # patches are gathered in bytes, and spikes leave in 16 bits
+BY_ROWS, BY_TABLES, DEPTHWISE = range(3)  # as in csrc/cpu/spike_sums.h
 
 
-def _tiles(shape: Geometry) -> tuple[int, int, int]:
+def kernel_shape(shape: Geometry) -> Geometry:
+    """Patches are gathered in bytes, and spikes leave in 16 bits."""
+    return shape if shape.is_depthwise else shape.merged(8, 16)
+
+
+def _tiles(shape: Geometry, multiple: int = 16) -> tuple[int, int, int]:
     """A group's tiles of output channels, the 64-bit words in a patch, and a tile's width."""
-    count = ceil_div(shape.group_out, native().widest_tile())
+    count = ceil_div(shape.group_out, max(native().widest_tile(), multiple))
     words = ceil_div(shape.taps * round_up(shape.group_in, 8), 64)
-    return count, words, round_up(ceil_div(shape.group_out, count), 16)
+    return count, words, round_up(ceil_div(shape.group_out, count), multiple)
+
+
+def _costs(words: Tensor, shape: Geometry, entries: int) -> tuple[float, float]:
+    """Of adding by rows and by tables, as fractions of multiplying by every weight.
+
+    Rows cost in proportion to the spikes, plus a mispredicted branch for each word. Tables cost
+    the same at any rate, plus their filling, which so many entries share.
+    """
+    rate = native().bit_density(words.contiguous()) * 32 * words.shape[-1] / shape.in_channels
+    tile = _tiles(shape)[2] / native().widest_tile()
+    return rate * (1 + 0.03 / tile) + 0.1 / tile**0.5, 0.22 + 16 / min(entries, 1600)
+
+
+def _method(words: Tensor, shape: Geometry, entries: int) -> int:
+    if shape.is_depthwise:
+        return DEPTHWISE
+    by_rows, by_tables = _costs(words, shape, entries)
+    return BY_ROWS if by_rows < by_tables else BY_TABLES
 
 
 def prefers_dense(words: Tensor, shape: Geometry) -> bool:
-    """Adding a row of weights costs about what multiplying by it does, plus 16 lanes to find it."""
-    if words.numel() == 0:
+    """Only where so many narrow groups were joined that most weights are 0."""
+    merged = kernel_shape(shape)
+    joined = shape.groups // merged.groups
+    if joined == 1 or words.numel() == 0:
         return False
-    rate = native().bit_density(words.contiguous()) * 32 * words.shape[-1] / shape.in_channels
-    merged = shape.merged(*GROUP_MULTIPLES)
-    width = _tiles(merged)[2]
-    return rate * (shape.groups // merged.groups) * (width + 16) > width
+    return joined * min(_costs(words, merged, words.shape[:4].numel())) > 2
 
 
 def prefers_dense_unfused(words: Tensor, shape: Geometry, dtype: torch.dtype) -> bool:
@@ -36,12 +59,17 @@ def prefers_dense_unfused(words: Tensor, shape: Geometry, dtype: torch.dtype) ->
 
 
 def arrange(weight: Tensor, shape: Geometry, dtype: torch.dtype) -> Tensor:
-    """`[sets, groups * tiles, words, 65, width]`: a row for each bit of a patch, then one of 0."""
-    count, words, width = _tiles(shape)
-    size = (weight.shape[0], shape.groups * count, words, 65, width)
-    arranged = weight.new_empty(size, dtype=torch.float32)
-    native().arrange_weights(weight.to(dtype).float().contiguous(), shape, arranged)
-    return arranged
+    """`[sets, groups * tiles, words, 65, width]`: a row for each bit of a patch, then one of 0.
+
+    Depthwise weights become `[sets, taps, C]`, and are floats even if they were int8.
+    """
+    floats = weight.to(dtype).float()
+    if shape.is_depthwise:
+        return F.pad(floats.flatten(2).mT, (0, -shape.groups % 16)).contiguous()
+    count, words, width = _tiles(shape, 32 if dtype == torch.int8 else 16)
+    arranged = floats.new_empty(weight.shape[0], shape.groups * count, words, 65, width)
+    native().arrange_weights(floats.contiguous(), shape, arranged)
+    return arranged.to(dtype) if dtype == torch.int8 else arranged
 
 
 def convolve(
@@ -55,7 +83,12 @@ def convolve(
     out: Tensor,
 ) -> None:
     """`shortcut` is `[T, N, H, W, C]`. `out` takes the currents, or with a `rule` the words."""
-    operands = (words, arranged, shape, scale, shift, widened(shortcut))
+    if arranged.dtype == torch.int8:
+        sums = (None, arranged, shape, BY_TABLES)
+    else:
+        entries = words.shape[:4].numel() // (shape.stride_h * shape.stride_w * len(arranged))
+        sums = (arranged, None, shape, _method(words, shape, entries + 1))
+    operands = (words, *sums, torch.get_num_threads(), scale, shift, widened(shortcut))
     if rule is not None:
         native().convolve_and_fire(*operands, rule, out)
         return
@@ -66,12 +99,21 @@ def convolve(
 
 def weight_gradient(grad: Tensor, words: Tensor, shape: Geometry, sets: int) -> Tensor:
     """From `grad` of shape `[T, N, H, W, C]`, the gradient of `[sets, out, in, kh, kw]`."""
+    threads = torch.get_num_threads()
+    method = _method(words, shape, shape.taps * shape.group_in)
+    if method == DEPTHWISE:
+        partial = grad.new_zeros(
+            threads, sets, shape.taps, round_up(shape.groups, 16), dtype=torch.float32
+        )
+        native().depthwise_gradient(widened(grad), words, shape, partial)
+        rows = partial.sum(0)[..., : shape.groups]
+        return rows.mT.unflatten(2, (1, shape.kernel_h, shape.kernel_w))
     count, patch_words, width = _tiles(shape)
-    tasks, threads = sets * shape.groups * count, torch.get_num_threads()
+    tasks = sets * shape.groups * count
     shares = 1 if tasks % threads == 0 else ceil_div(2 * threads, tasks)
     size = (shares, sets, shape.groups * count, patch_words * 64, width)
     partial = grad.new_zeros(size, dtype=torch.float32)
-    native().weight_gradient(widened(grad), words, shape, partial)
+    native().weight_gradient(widened(grad), words, shape, method, partial)
     padded = round_up(shape.group_in, 8)
     rows = (partial.sum(0) if shares > 1 else partial[0])[:, :, : shape.taps * padded]
     rows = rows.unflatten(2, (shape.kernel_h, shape.kernel_w, padded))[..., : shape.group_in, :]

@@ -19,7 +19,7 @@ from uwkernels.ops.spike_conv.geometry import Geometry, merge_groups
 def arrange(weight: Tensor, shape: Geometry, dtype: torch.dtype) -> Tensor:
     """Weights `[1 or T, out, in, kh, kw]` in the order that their device's kernel reads."""
     backend = kernels("spike_conv", weight)
-    merged = shape.merged(*backend.GROUP_MULTIPLES)
+    merged = backend.kernel_shape(shape)
     return backend.arrange(merge_groups(weight, shape, merged), merged, dtype)
 
 
@@ -29,6 +29,10 @@ def dense(
     spikes = unpack(words, shape.in_channels, weight.dtype, channels_last)
     with torch.autocast(words.device.type, enabled=False):
         return in_layout(reference.spike_conv2d(spikes, weight, bias, shape), channels_last)
+
+
+def currents_dtype(weight: Tensor) -> torch.dtype:
+    return torch.float32 if weight.dtype == torch.int8 else weight.dtype
 
 
 def new_output(
@@ -56,7 +60,7 @@ def sparse(
             None if x is None else x.float().contiguous().expand(steps, -1) for x in (scale, shift)
         ]
         added = None if shortcut is None else shortcut.movedim(2, -1).contiguous()
-        merged = shape.merged(*backend.GROUP_MULTIPLES)
+        merged = backend.kernel_shape(shape)
         backend.convolve(words.contiguous(), arranged, merged, *tables, added, rule, out)
     return out
 
@@ -72,20 +76,24 @@ def fused_conv(
     geometry: Sequence[int],
     rule: Sequence[float] | None,
 ) -> Tensor:
-    """Convolution, norm, shortcut and, with a `rule`, firing and packing. For inference only."""
-    shape = Geometry(*geometry)
+    """Convolution, norm, shortcut and, with a `rule`, firing and packing. For inference only.
+
+    `weight` may be int8. Its step is then part of `scale`.
+    """
+    shape, dtype = Geometry(*geometry), currents_dtype(weight)
     if not kernels("spike_conv", words).prefers_dense(words, shape):
-        out = new_output(words, weight.dtype, shape, rule is not None, True)
+        out = new_output(words, dtype, shape, rule is not None, True)
         return sparse(
             words, arranged, shape, scale, shift, shortcut, Rule(*rule) if rule else None, out
         )
-    sums = dense(words, weight, None, shape, True)
+    sums = dense(words, weight.to(dtype), None, shape, True)
     if rule is not None:
         return fire_and_pack(sums, scale, shift, shortcut, rule, words.shape[0])
     currents = sums if scale is None or shift is None else affine(sums, scale, shift)
-    return in_layout((currents if shortcut is None else currents + shortcut).to(weight.dtype), True)
+    return in_layout((currents if shortcut is None else currents + shortcut).to(dtype), True)
 
 
 @fake(fused_conv)
 def _(words: Tensor, weight: Tensor, *others: Sequence[int]) -> Tensor:
-    return new_output(words, weight.dtype, Geometry(*others[-2]), others[-1] is not None, True)
+    shape, fires = Geometry(*others[-2]), others[-1] is not None
+    return new_output(words, currents_dtype(weight), shape, fires, True)

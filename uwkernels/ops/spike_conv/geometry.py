@@ -34,6 +34,10 @@ class Geometry(NamedTuple):
         return self.out_channels // self.groups
 
     @property
+    def is_depthwise(self) -> bool:
+        return self.in_channels == self.out_channels == self.groups
+
+    @property
     def options(self) -> tuple[tuple[int, int], tuple[int, int], tuple[int, int], int]:
         """Stride, padding, dilation and groups, as `F.conv2d` takes them."""
         return (

@@ -13,9 +13,13 @@ from uwkernels.ops.sizes import ceil_div, next_power_of_2, round_up
 from uwkernels.ops.spike_conv import gpu_backward, gpu_forward
 from uwkernels.ops.spike_conv.geometry import Geometry
 
-GROUP_MULTIPLES = (32, 32)  # a group reads and writes whole words
 _ROWS = 128  # of pixels in a tile
 _PATCH_WORDS = 4  # in a tile of the weight gradient
+
+
+def kernel_shape(shape: Geometry) -> Geometry:
+    """A group reads and writes whole words."""
+    return shape.merged(32, 32)
 
 
 def _band(shape: Geometry) -> int:
@@ -27,7 +31,7 @@ def prefers_dense(words: Tensor, shape: Geometry) -> bool:
     steps, images, _, height, width = shape.output_shape(words)
     if steps * images * height * width > 2**30:  # the kernels count pixels in 32 bits
         return True
-    return shape.groups // shape.merged(*GROUP_MULTIPLES).groups > 8
+    return shape.groups // kernel_shape(shape).groups > 8
 
 
 def _allows_tf32() -> bool:
@@ -54,7 +58,10 @@ def _bfloat16_pieces(weight: Tensor) -> Tensor:
 
 
 def arrange(weight: Tensor, shape: Geometry, dtype: torch.dtype) -> Tensor:
-    """`[sets, groups, pieces * taps, in, out]` in 16-bit floats, padded to whole tiles."""
+    """`[sets, groups, pieces * taps, in, out]` in 16-bit floats, padded to whole tiles.
+
+    For int8, tensor cores want the inputs innermost, so those are stored that way round.
+    """
     rows = weight.flatten(3).unflatten(1, (shape.groups, -1)).permute(0, 1, 4, 3, 2)
     padding = (
         0,
@@ -63,6 +70,10 @@ def arrange(weight: Tensor, shape: Geometry, dtype: torch.dtype) -> Tensor:
         -shape.group_in % 32,
     )
     rows = F.pad(rows, padding) if any(padding) else rows
+    if dtype == torch.int8:
+        words = rows.unflatten(3, (-1, 4, 8)).transpose(4, 5)  # as `pixels_by_channels` orders bits
+        columns = words.flatten(2, 5).mT.contiguous()
+        return columns.mT.unflatten(2, (shape.taps, -1))
     if dtype == torch.float32:
         return _bfloat16_pieces(rows).contiguous()
     return rows.new_empty(rows.shape, dtype=dtype).copy_(rows)
@@ -93,7 +104,7 @@ def convolve(
         tuple(0 if table is None else table.stride(0) for table in (scale, shift)),
         **rule_arguments(rule), SHAPE=shape, COLUMNS=arranged.shape[4],
         PIECES=arranged.shape[2] // shape.taps, STEPS=together, ROUNDS=rounds, CHANNELS_LAST=last,
-        BLOCK_M=_ROWS, BLOCK_N=band, BLOCK_WORDS=min(count & -count, 4 if band < 128 else 2),
+        BLOCK_M=_ROWS, BLOCK_N=band, BLOCK_WORDS=min(count & -count, 4 if band * arranged.itemsize < 256 else 2),
     )  # fmt: skip
 
 

@@ -2,7 +2,7 @@
 """Triton pieces that turn packed spikes into an operand for the tensor cores.
 
 The operand holds 0 and 2, not 0 and 1: 2.0 is a single bit in fp16 and bf16, so one shift and one
-mask fill a register with two elements.
+mask fill a register with two elements, or with four of int8.
 """
 
 import triton
@@ -19,10 +19,24 @@ def _two_elements(words, bit, DTYPE: tl.constexpr):
 
 
 @triton.jit
+def _four_elements(words, bit):
+    """Bit `bit` of each byte, along two new last dimensions."""
+    fours = tl.where(bit > 0, words >> ((bit - 1) & 7), words << 1) & 0x02020202
+    halves = tl.join(fours.to(tl.uint16), (fours >> 16).to(tl.uint16))
+    return tl.join(halves.to(tl.uint8), (halves >> 8).to(tl.uint8)).to(tl.int8, bitcast=True)
+
+
+@triton.jit
 def pixels_by_channels(words, DTYPE: tl.constexpr):
-    """From words `[pixels, n]` to `[pixels, 32 n]`, with channels in the order of `bit_order`."""
+    """From words `[pixels, n]` to `[pixels, 32 n]`, with channels in the order of `bit_order`.
+
+    For int8 the order is 0, 8, 16, 24, 1, 9, and so on.
+    """
     spread = words.to(tl.uint32, bitcast=True)[:, :, None]
-    elements = _two_elements(spread, tl.arange(0, 16)[None, None, :], DTYPE)
+    if DTYPE.is_int8():
+        elements = _four_elements(spread, tl.arange(0, 8)[None, None, :])
+    else:
+        elements = _two_elements(spread, tl.arange(0, 16)[None, None, :], DTYPE)
     return elements.reshape(words.shape[0], 32 * words.shape[1])
 
 
@@ -60,9 +74,9 @@ def _is_hopper():
 
 @triton.jit
 def dot(a, b, sums):
-    if _INTERPRETED:  # the interpreter has no bfloat16 arithmetic
+    if _INTERPRETED and a.dtype.is_floating():  # the interpreter has no bfloat16 arithmetic
         a, b = a.to(tl.float32), b.to(tl.float32)
-    sums = tl.dot(a, b, sums)
+    sums = tl.dot(a, b, sums, out_dtype=sums.dtype)
     if not _INTERPRETED and _is_hopper():
         # Triton 3.6 lets the next round of a loop unpack into registers that this product is
         # still reading, which corrupts results once the GPU is full.

@@ -72,7 +72,12 @@ def convolve(
     y, x, corner = window(tl.minimum(first_pixel + row_pixel, pixels - 1), sizes, SHAPE)
     sources = words + row_step.to(tl.int64) * step_words + corner * WORDS + group * GROUP_WORDS
     weights += group.to(tl.int64) * (PIECES * TAPS * GROUP_WORDS * 32 * COLUMNS)
-    weight_tile = bit_order(32 * BLOCK_WORDS)[:, None] * COLUMNS + column[None, :]
+    INTEGERS: tl.constexpr = weights.dtype.element_ty.is_int8()
+    ROW: tl.constexpr = 1 if INTEGERS else COLUMNS
+    if INTEGERS:
+        weight_tile = tl.arange(0, 32 * BLOCK_WORDS)[:, None] + column * (TAPS * GROUP_WORDS * 32)
+    else:
+        weight_tile = bit_order(32 * BLOCK_WORDS)[:, None] * COLUMNS + column[None, :]
 
     pixel = (first_pixel + tl.arange(0, PIXELS)).to(tl.int64)[:, None]
     inside = (pixel < pixels) & real[None, :]
@@ -81,7 +86,7 @@ def convolve(
 
     for turn in range(ROUNDS):
         first_step = (tl.program_id(1) * ROUNDS + turn).to(tl.int64) * STEPS
-        sums = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        sums = tl.zeros((BLOCK_M, BLOCK_N), tl.int32 if INTEGERS else tl.float32)
         for k in range(PIECES * TAPS * SLICES):
             tap = k // SLICES % TAPS
             dy = tap // SHAPE.kernel_w * SHAPE.dilation_h
@@ -90,14 +95,14 @@ def convolve(
             offset = first_step * step_words + (dy * width + dx) * WORDS + k % SLICES * BLOCK_WORDS
             source = (sources + offset)[:, None] + tl.arange(0, BLOCK_WORDS)[None, :]
             bits = tl.load(source, within[:, None], other=0)
-            rows = weights + first_step * step_weights + k * (32 * BLOCK_WORDS * COLUMNS)
+            rows = weights + first_step * step_weights + k * (32 * BLOCK_WORDS * ROW)
             sums = dot(
                 pixels_by_channels(bits, weights.dtype.element_ty),
                 tl.load(rows + weight_tile),
                 sums,
             )
 
-        by_step = _by_step(sums, STEPS)
+        by_step = _by_step(sums.to(tl.float32), STEPS)
         for i in tl.static_range(STEPS):
             t = first_step + i
             if scale is None:

@@ -89,11 +89,16 @@ def check_input(spikes: Tensor | PackedSpikes, weight: Tensor, shape: Geometry) 
     op = "spike_conv2d"
     check_spikes(op, spikes, maps=True)
     check_device(op, "weight", weight, spikes.device)
-    steps, _, channels, height, width = spikes.shape
+    size = spikes.shape
+    check_maps(op, size, shape)
+    if weight.ndim == 5 and weight.shape[0] != size[0]:
+        raise ValueError(f"{op}: expected weights for {size[0]} steps, got {weight.shape[0]}")
+
+
+def check_maps(op: str, size: Sequence[int], shape: Geometry) -> None:
+    channels, height, width = size[2:]
     if channels != shape.in_channels:
         raise ValueError(f"{op}: expected {shape.in_channels} input channels, got {channels}")
-    if weight.ndim == 5 and weight.shape[0] != steps:
-        raise ValueError(f"{op}: expected weights for {steps} steps, got {weight.shape[0]}")
     least_h = max(1, shape.dilation_h * (shape.kernel_h - 1) + 1 - 2 * shape.pad_h)
     least_w = max(1, shape.dilation_w * (shape.kernel_w - 1) + 1 - 2 * shape.pad_w)
     if height < least_h or width < least_w:

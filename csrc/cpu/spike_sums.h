@@ -1,0 +1,169 @@
+// The sums of a spike convolution, block by block, in whichever way Python chose.
+#pragma once
+
+#include "cpu/depthwise.h"
+#include "cpu/patches.h"
+#include "cpu/select_rows.h"
+#include "cpu/subset_sums.h"
+
+namespace uwk::conv {
+
+enum Method { kByRows, kByTables, kDepthwise };  // as in uwkernels/ops/spike_conv/cpu.py
+
+// Some pixels at every step, for some output channels.
+struct Block {
+  i64 first_pixel, pixels, first_channel, channels;
+  float* sums;
+  i64 spacing, width;
+
+  float* at(i64 t, i64 p) const { return sums + (t * spacing + p) * width; }
+};
+
+using Finish = std::function<void(Block)>;
+
+// Either the floats or the integers are given: [sets, groups * tiles, words, 65, width], or for
+// kDepthwise [sets, taps, C rounded up to 16].
+struct SpikeSums {
+  View<const Word> words;
+  View<const float> floats;
+  View<const std::int8_t> integers;
+  Geometry shape;
+  int method;
+  i64 threads;
+
+  i64 steps() const { return words.size[0]; }
+  i64 pixels() const {
+    return words.size[1] * shape.out_h(words.size[2]) * shape.out_w(words.size[3]);
+  }
+
+  void run(const Finish& finish) const {
+    if (method == kDepthwise) return run_depthwise(finish);
+    const i64* const size = floats ? floats.size : integers.size;
+    const i64 sets = size[0], tiles = size[1], width = size[4], per_group = tiles / shape.groups;
+    const i64 spacing = block_pixels(kEntries * sets / steps(), tiles);
+    const i64 blocks = ceil_div(pixels(), spacing), entries = spacing * steps();
+
+    parallel_tasks(blocks * tiles, [&] {
+      return [&, patches = Patches(words, shape, entries),
+              sums = scratch(entries * std::max<i64>(width, 96))](i64 task) mutable {
+        const i64 tile = task / blocks, group = tile / per_group, column = tile % per_group * width;
+        const i64 first = task % blocks * spacing, count = std::min(spacing, pixels() - first);
+        const i64 channels = std::min(width, shape.group_out() - column);
+        const Block block{first,   count, group * shape.group_out() + column, channels, sums,
+                          spacing, width};
+        if (channels <= 0) return;
+        patches.gather(group, first, count, steps(), spacing);
+        if (integers)
+          by_integer_tables(patches, tile, block, finish);
+        else if (method == kByTables)
+          by_tables(patches, tile, block, finish);
+        else
+          by_rows(patches, tile, block, finish);
+      };
+    });
+  }
+
+ private:
+  static constexpr i64 kEntries = 1600;  // enough to pay for bringing the weights into L1
+
+  // Equal blocks of about `most` pixels, or smaller ones if the threads then get equal shares.
+  i64 block_pixels(i64 most, i64 tiles) const {
+    i64 blocks = ceil_div(pixels(), std::max<i64>(most, 16));
+    while (blocks * tiles % threads && blocks * tiles < 8 * threads &&
+           pixels() * steps() > 64 * blocks)
+      ++blocks;
+    return ceil_div(ceil_div(pixels(), blocks), kEntryMultiple) * kEntryMultiple;
+  }
+
+  void by_rows(Patches& patches, i64 tile, Block block, const Finish& finish) const {
+    const i64 patch_words = floats.size[2], chunk = words_in_cache(block.width);
+    // The same channels at tap after tap: their bits repeat, and the CPU learns where loops end.
+    const i64 period = shape.tap_bytes() % (8 * chunk) ? chunk : shape.tap_bytes() / 8;
+    const i64 used = ceil_div(block.pixels, kEntryMultiple) * kEntryMultiple;
+    for (i64 first_word = 0; first_word < period; first_word += chunk)
+      for (i64 word = first_word; word < patch_words; word += period)
+        for (i64 t = 0; t < steps(); ++t)
+          add_selected_rows({patches.at(word) + t * block.spacing, patches.capacity(),
+                             std::min(chunk, patch_words - word), used,
+                             floats.at(floats.size[0] > 1 ? t : 0, tile, word), block.at(t, 0),
+                             block.width, word == 0});
+    finish(block);
+  }
+
+  // The row of weights that a bit of the patch selects.
+  template <typename Weight>
+  UWK_INLINE static const Weight* row_of(u64 bit, const Weight* rows, i64 width) {
+    const Weight* row = rows + (bit + bit / 64) * width;
+    __builtin_prefetch(row + 32 * width, 0, 2);  // for the next pass
+    return row;
+  }
+
+  static Block strip_of(Block block, i64 column, i64 width) {
+    block.first_channel += column;
+    block.channels = std::min(width, block.channels - column);
+    block.width = width;
+    return block;
+  }
+
+  void by_tables(Patches& patches, i64 tile, Block block, const Finish& finish) const {
+    const i64 sets = floats.size[0], entries = patches.capacity() / sets;
+    for_each_strip<16>(block.channels, [&]<int kVectors>(i64 column) {
+      for (i64 set = 0; set < sets; ++set) {
+        const auto row = [rows = floats.at(set, tile) + column, &block](i64 bit, int v) {
+          return load(row_of(bit, rows + v * kLanes, block.width));
+        };
+        sum_by_tables<kVectors>({patches.at(0) + set * entries, patches.capacity(), entries}, 0,
+                                shape.patch_halves(), row,
+                                reinterpret_cast<Vec*>(block.sums) + set * entries * kVectors);
+      }
+      finish(strip_of(block, column, kVectors * kLanes));
+    });
+  }
+
+  // One set of weights. 256 of them cannot overflow 16 bits, and the floats that carry on from
+  // there cannot overflow at all; they are exact up to 2^24.
+  void by_integer_tables(Patches& patches, i64 tile, Block block, const Finish& finish) const {
+    constexpr i64 kSafePasses = 256 / 32;
+    const i64 entries = patches.capacity(), passes = shape.patch_halves();
+    Vec* const totals = reinterpret_cast<Vec*>(block.sums);
+    ShortVec* const shorts = reinterpret_cast<ShortVec*>(block.sums + 64 * entries);
+    for_each_strip<32>(block.channels, [&]<int kVectors>(i64 column) {
+      const auto row = [rows = integers.at(0, tile) + column, &block](i64 bit, int v) {
+        return load_shorts(row_of(bit, rows + 2 * v * kLanes, block.width));
+      };
+      for (i64 first = 0; first < passes; first += kSafePasses) {
+        sum_by_tables<kVectors>({patches.at(0), entries, entries}, first,
+                                std::min(first + kSafePasses, passes), row, shorts);
+        const auto* from = reinterpret_cast<const std::int16_t*>(shorts);
+        for (i64 i = 0; i < 2 * entries * kVectors; ++i)
+          totals[i] = first ? totals[i] + load(from + i * kLanes) : load(from + i * kLanes);
+      }
+      finish(strip_of(block, column, 2 * kVectors * kLanes));
+    });
+  }
+
+  void run_depthwise(const Finish& finish) const {
+    static constexpr decltype(&sum_depthwise<1>) kByVectors[] = {
+        sum_depthwise<1>, sum_depthwise<2>, sum_depthwise<3>, sum_depthwise<4>,
+        sum_depthwise<5>, sum_depthwise<6>, sum_depthwise<7>, sum_depthwise<8>};
+    constexpr i64 kTile = kMostVectors * kLanes;
+    const i64 channels = shape.out_channels, spacing = block_pixels(64 / steps(), 1);
+    parallel_for(ceil_div(pixels(), spacing), 4, [&](i64 begin, i64 end) {
+      float* const sums = scratch(spacing * steps() * kTile);
+      for (i64 first = begin * spacing; first < end * spacing; first += spacing)
+        for (i64 channel = 0; channel < channels; channel += kTile) {
+          const i64 count = std::min(kTile, channels - channel), vectors = ceil_div(count, kLanes);
+          const Block block{
+              first,           std::min(spacing, pixels() - first), channel, count, sums, spacing,
+              vectors * kLanes};
+          for (i64 t = 0; t < steps(); ++t)
+            kByVectors[vectors - 1](Windows(words, shape, t * pixels() + first), block.pixels,
+                                    channel, floats.at(floats.size[0] > 1 ? t : 0), floats.size[2],
+                                    block.at(t, 0));
+          finish(block);
+        }
+    });
+  }
+};
+
+}  // namespace uwk::conv

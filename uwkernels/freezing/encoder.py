@@ -1,0 +1,89 @@
+"""Fusing a first, dense convolution into the neurons that it drives."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, fx, nn
+
+from uwkernels.freezing.layers import PackedNeuron
+from uwkernels.freezing.tracing import calls, is_private, layer, replace
+from uwkernels.ops import PackedSpikes
+from uwkernels.ops.checks import check_device, check_float, check_operand
+from uwkernels.ops.encoder.registration import arrange, encode, suits
+from uwkernels.ops.spike_conv.geometry import Geometry
+from uwkernels.ops.spike_conv.registration import check_maps, make_geometry
+
+
+class Encoder(nn.Module):
+    """From images `[N, C, H, W]` that last `repeat` steps, or else from frames `[T, N, C, H, W]`.
+
+    The arguments are as for `FusedConv`.
+    """
+
+    weight: Tensor
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(
+        self,
+        weight: Tensor,
+        geometry: Sequence[int],
+        scale: Tensor,
+        shift: Tensor,
+        rule: Sequence[float],
+        repeat: int | None,
+    ) -> None:
+        super().__init__()
+        self.geometry, self.rule, self.repeat = Geometry(*geometry), list(rule), repeat
+        for name, tensor in (("weight", weight), ("scale", scale), ("shift", shift)):
+            self.register_buffer(name, tensor)
+        self.arranged = arrange(self.weight)
+
+    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self.arranged = arrange(self.weight)  # each device has its own order
+        return self
+
+    def forward(self, x: Tensor) -> PackedSpikes:
+        shape = self.geometry
+        check_float("freeze", "the input", x, "N, C, H, W" if self.repeat else "T, N, C, H, W")
+        check_device("freeze", "weight", self.weight, x.device)
+        frames = x.unsqueeze(0) if self.repeat else x
+        check_maps("freeze", frames.shape, shape)
+        steps = self.repeat or len(frames)
+        rows = 1 if len(self.scale) == 1 else steps
+        check_operand("sebn", "weight ([T, C])", self.scale, (rows, shape.out_channels), x.device)
+        operands = self.weight, self.arranged, self.scale, self.shift
+        words = encode(frames, *operands, list(shape), self.rule, steps)
+        return PackedSpikes(words, shape.out_channels)
+
+
+def fuse_encoders(graph: fx.GraphModule, dtype: torch.dtype) -> None:
+    """Finds a convolution, `unsqueeze(0)` and a packed neuron."""
+    for node in list(graph.graph.nodes):
+        neuron = layer(node, PackedNeuron)
+        if neuron is None or node.args[1] is not None:
+            continue
+        step: Any = node.args[0]
+        if not (calls(step, "unsqueeze") and step.args[1:] == (0,) and is_private(step)):
+            continue
+        source = step.args[0]
+        conv = layer(source, nn.Conv2d)
+        if conv is None or not is_private(source) or source.args[0].meta.get("changed"):
+            continue
+        if fused := _encoder(conv, neuron, neuron.repeat or 1, dtype):
+            replace([node, step, source], fused, source.args[0])
+
+
+def _encoder(conv: Any, neuron: PackedNeuron, repeat: int | None, dtype: torch.dtype) -> Any:
+    if conv.padding_mode != "zeros" or isinstance(conv.padding, str):
+        return None
+    shape = make_geometry(conv.weight, conv.stride, conv.padding, conv.dilation, conv.groups)
+    if not suits(shape):
+        return None
+    ones = conv.weight.new_ones(1, shape.out_channels)
+    scale = ones if neuron.scale is None else neuron.scale
+    shift = 0 * ones if neuron.shift is None else neuron.shift
+    shift = shift if conv.bias is None else shift + conv.bias * scale
+    return Encoder(conv.weight.to(dtype)[None], shape, scale, shift, neuron.rule or [], repeat)

@@ -1,0 +1,22 @@
+"""The encoder in C++."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from uwkernels.backends import native
+from uwkernels.ops.neuron.rule import Rule
+from uwkernels.ops.spike_conv.geometry import Geometry
+
+
+def arrange(weight: Tensor) -> Tensor:
+    """`[kh, out / 16, kw * in, 16]`."""
+    rows = F.pad(weight[0].float().permute(2, 3, 1, 0), (0, -weight.shape[1] % 16))
+    return rows.flatten(1, 2).unflatten(2, (-1, 16)).transpose(1, 2).contiguous()
+
+
+def encode(
+    x: Tensor, arranged: Tensor, scale: Tensor, shift: Tensor, shape: Geometry, rule: Rule,
+    dtype: torch.dtype, out: Tensor,
+) -> None:  # fmt: skip
+    native().encode(x.to(dtype).float().movedim(2, -1), arranged, shape, scale, shift, rule, out)

@@ -1,0 +1,51 @@
+"""The encoder op. It is for inference only."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from uwkernels.backends import kernels
+from uwkernels.ops.library import fake, operator
+from uwkernels.ops.neuron.rule import Rule
+from uwkernels.ops.packing.registration import new_words
+from uwkernels.ops.spike_conv.geometry import Geometry
+
+
+def suits(shape: Geometry) -> bool:
+    """With more channels, the convolution outweighs what fusing it saves."""
+    return shape.in_channels <= 4 and shape.groups == shape.dilation_h == shape.dilation_w == 1
+
+
+def arrange(weight: Tensor) -> Tensor:
+    """Weights `[1, out, in, kh, kw]` in the order that their device's kernel reads."""
+    return kernels("encoder", weight).arrange(weight)
+
+
+def _new_output(x: Tensor, shape: Geometry, steps: int) -> Tensor:
+    return new_words(x, (steps, *shape.output_shape(x.movedim(2, -1))[1:]))
+
+
+@operator
+def encode(
+    x: Tensor,
+    weight: Tensor,
+    arranged: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    geometry: Sequence[int],
+    rule: Sequence[float],
+    steps: int,
+) -> Tensor:
+    """The words of `reference.encode`."""
+    shape = Geometry(*geometry)
+    out = _new_output(x, shape, steps)
+    if out.numel():
+        tables = (table.float().contiguous().expand(steps, -1) for table in (scale, shift))
+        kernels("encoder", x).encode(x, arranged, *tables, shape, Rule(*rule), weight.dtype, out)
+    return out
+
+
+@fake(encode)
+def _(x: Tensor, *others: Any) -> Tensor:
+    return _new_output(x, Geometry(*others[-3]), others[-1])
