@@ -7,6 +7,8 @@ import timeit
 import pytest
 import torch
 
+import machine
+
 CPU_SECONDS = 0.5  # at least, for each contender: a shared CPU is slow in spells
 GRAPH_CALLS = 5  # calls in one CUDA graph, to hide the cost of launching it
 
@@ -51,32 +53,40 @@ def _as_graph(run):
 
 
 @pytest.fixture
-def measure(benchmark, device):
+def measure(benchmark, device, request):
     """`measure(work, who, run)` times `run()`. `who` is "ours" or a peer's name.
 
     On a GPU every contender is replayed as a CUDA graph, unless `graph` is false. `moved` is the
-    fewest bytes that the work must read and write; `note` is shown beside the time.
+    fewest bytes that the work must read and write, and `operations` the fewest additions or
+    multiply-adds: the floor follows from them. `note` is shown beside the time. Work of
+    one round is run just once.
     """
 
-    def time(work, who, run, *, moved=None, note="", graph=True, rounds=20):
-        calls = 1
-        run()
-        once = timeit.timeit(run, number=1)
+    def time(work, who, run, *, moved=0, operations=0, note="", graph=True, rounds=20):
+        calls, warm = 1, rounds > 1
+        if warm or benchmark.disabled:
+            run()
         if benchmark.disabled:
             return
+        if warm and device.type == "cpu":
+            rounds = max(rounds, int(CPU_SECONDS / timeit.timeit(run, number=1)))
         if device.type == "cuda":
             if graph:
+                run()
                 run, calls = _as_graph(run), GRAPH_CALLS
             run = _synchronised(run)
-        else:
-            rounds = max(rounds, int(CPU_SECONDS / once))
         work = f"{device.type}: {work}"
         benchmark.group = work
-        benchmark.pedantic(run, rounds=rounds, warmup_rounds=1)
+        benchmark.pedantic(run, rounds=rounds, warmup_rounds=int(warm))
         seconds = benchmark.stats.stats.min / calls
-        if moved:
-            note = f"{moved / seconds / 1e9:.0f} GB/s {note}"
-        benchmark.extra_info.update(who=who, seconds=seconds, note=note)
+        floor = 0
+        if who.startswith("ours") and (moved or operations):
+            floor = machine.floor(device, moved, operations)
+        benchmark.extra_info.update(
+            who=who, seconds=seconds, floor=floor, note=note, machine=machine.name(device),
+            test=request.node.originalname,
+        )  # fmt: skip
+        note = f"floor {floor * 1e3:.3f} ms {note}" if floor else note
         _seconds[work][who], _notes[work][who] = seconds, note
 
     return time

@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import os
 import sys
 
 import pytest
@@ -15,12 +16,19 @@ from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.neuron.reference import neuron
 from uwkernels.ops.sebn import reference as sebn
 
+os.environ["NNCF_CI"] = "1"  # which turns its telemetry off
 sys.modules["openvino_telemetry"] = None  # OpenVINO then falls back to a stub that sends nothing
 
 
 def needs(name):
     """The peer's module. Its benchmarks are skipped, and it is named, if it is not installed."""
     return pytest.importorskip(name, reason=f"{name.split('.')[0]} is not installed")
+
+
+def ultralytics(module, folder):
+    """One of its modules, offline, which also keeps its usage reports off."""
+    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(folder))
+    return needs(f"ultralytics.{module}")
 
 
 def keeping_layout(function, x):
@@ -109,6 +117,23 @@ class PlainDenoiser(nn.Module):
         return maps.unflatten(0, x.shape[:2])
 
 
+def plain_wtconv(layer, x):
+    """The layer as it is usually written, with a grouped convolution for each transform."""
+
+    def cascade(x, level):
+        height, width = x.shape[2:]
+        if height % 2 or width % 2:
+            x = F.pad(x, (0, width % 2, 0, height % 2))
+        bands = F.conv2d(x, layer.wt_filter, stride=2, groups=x.shape[1])
+        filtered = layer.wavelet_convs[level](bands) * layer.wavelet_scale[level].weight
+        if level + 1 < layer.wt_levels:
+            filtered[:, ::4] += cascade(bands[:, ::4], level + 1)
+        y = F.conv_transpose2d(filtered, layer.iwt_filter, stride=2, groups=x.shape[1])
+        return y[:, :, :height, :width]
+
+    return layer.base_conv(x) * layer.base_scale.weight + cascade(x, 0)
+
+
 def without_our_kernels(model, make_neuron=PlainIF):
     """A copy of a spiking model in which PyTorch, and `make_neuron`, do all the work."""
 
@@ -131,7 +156,11 @@ def without_our_kernels(model, make_neuron=PlainIF):
 
 
 def onnx_runner(who, model, x, folder):
-    """A function that runs the model on `x` in ONNX Runtime or OpenVINO, in float32."""
+    """A function that runs the model on `x` in "onnxruntime", or in "openvino" with its forms.
+
+    Those follow the name: "bf16", and "int8", which NNCF calibrates on `x`.
+    """
+    who, *forms = who.split()
     runtime = needs(who)
     needs("onnxscript")
     path, array = folder / "model.onnx", x.numpy()
@@ -143,6 +172,16 @@ def onnx_runner(who, model, x, folder):
         session = runtime.InferenceSession(path, options)
         feed = {session.get_inputs()[0].name: array}
         return lambda: [torch.from_numpy(y) for y in session.run(None, feed)]
-    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
-    compiled = runtime.Core().compile_model(path, "CPU", options)
+    core = runtime.Core()
+    if "bf16" in forms and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        pytest.skip("this CPU has no bfloat16")
+    graph = core.read_model(path)
+    if "int8" in forms:
+        nncf = needs("nncf")
+        graph = nncf.quantize(graph, nncf.Dataset([array]), subset_size=1)
+    options = {
+        "INFERENCE_PRECISION_HINT": "bf16" if "bf16" in forms else "f32",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+    }
+    compiled = core.compile_model(graph, "CPU", options)
     return lambda: [torch.from_numpy(y) for y in compiled(array).to_tuple()]

@@ -14,7 +14,7 @@ def test_denoise(measure, device, who):
     function = {"eager": plain, "compiled": torch.compile(plain)}.get(who, ops.spike_denoise)
     x = packed if who == "ours" else spikes
     assert torch.equal(ops.pack_spikes(function(x)).words, ops.pack_spikes(plain(spikes)).words)
-    moved = 2 * packed.words.nbytes if who == "ours" else None
+    moved = 2 * packed.words.nbytes if who == "ours" else 0
     measure(f"denoiser {list(shape)}", who, lambda: function(x), moved=moved, rounds=8)
 
 

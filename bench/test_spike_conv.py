@@ -1,16 +1,22 @@
 """Against dense convolution in both layouts. Our times include rearranging the weights."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
 
-from uwkernels import ops
+import machine
+from uwkernels import nn, ops
+from uwkernels.freezing.folding import fold_conv
+from uwkernels.freezing.int8 import quantised
 from workloads import channels_last, random_spikes, relative_error, working_dtype
 
 WHO = ["ours", "ours, from floats", "dense", "dense, channels-last"]
 
 # Inputs, outputs, side, kernel, stride, groups.
 MAIN = (256, 256, 40, 3, 1, 1)
+RATES = (0.01, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.9)
 ODD = [
     (3, 17, 97, 3, 1, 1),
     (24, 40, 57, 5, 1, 1),
@@ -51,4 +57,30 @@ def test_spike_conv(measure, device, shape, rate, who):
     assert error < (1e-5 if weight.dtype == torch.float32 else 1e-2)
     form = f"{inputs}>{outputs}, {side} px, {size}x{size}/{stride}, {groups} groups"
     work = f"conv {form}, {rate:.0%} firing"
-    measure(work, who, lambda: conv(x, weight, *options))
+    operations = machine.spike_operations(device, expected.numel() * weight[0].numel(), rate)
+    moved = expected.nbytes + weight.nbytes
+    measure(work, who, lambda: conv(x, weight, *options), moved=moved, operations=operations)
+
+
+@pytest.mark.parametrize("who", ["ours", "ours, int8", "dense, channels-last"])
+@pytest.mark.parametrize("rate", RATES)
+@torch.no_grad()
+def test_frozen_spike_conv(measure, device, rate, who):
+    """The weights are rearranged beforehand."""
+    if device.type == "cuda" and rate != 0.15:
+        pytest.skip("on a GPU the firing rate does not matter")
+    inputs, outputs, side, size, _, _ = MAIN
+    shape = (4, 16 if device.type == "cuda" else 1, inputs, side, side)
+    spikes = channels_last(random_spikes(shape, rate, device))
+    conv = nn.SpikeConv2d(inputs, outputs, size, padding=1, bias=False).to(device, spikes.dtype)
+    weight = conv.weight.contiguous(memory_format=torch.channels_last)
+    run = functools.partial(F.conv2d, spikes.flatten(0, 1), weight, padding=1)
+    expected = run()
+    if who.startswith("ours"):
+        layer = fold_conv(conv, None, None, spikes.dtype)
+        layer = quantised(layer) if who.endswith("int8") else layer
+        run = functools.partial(layer, ops.pack_spikes(spikes))
+    assert relative_error(run().reshape(expected.shape), expected) < 1e-2
+    operations = machine.spike_operations(device, expected.numel() * weight[0].numel(), rate)
+    operations /= 2 if who.endswith("int8") else 1
+    measure(f"frozen conv {inputs}>{outputs}, {rate:.0%} firing", who, run, operations=operations)

@@ -1,30 +1,37 @@
 """The full-size network at 320 px, with its statistics settled so that it fires as when trained."""
 
+import functools
+
 import pytest
 import torch
 
+import machine
 import uwkernels
 from battery import settle
 from peers import JellyIF, PlainIF, onnx_runner, without_our_kernels
 from suyolo import SUYOLO
 from uwkernels.nn import SpikeConv2d
 from uwkernels.ops.packing.registration import as_packed, unpack_spikes
-from workloads import assert_as_close_as, autocast, images, precision
+from workloads import assert_as_close_as, autocast, images, precision, relative_error
 
 ONNX_PEERS = ("onnxruntime", "openvino")
 DIRECT = ", called directly"  # not inside a CUDA graph of the benchmark's
 
 
-def settled_model(device, denoise=True):
-    """The model, images for it, and a note on them."""
-    pictures, source = images(16 if device.type == "cuda" else 4, 320)
+def settled_model(device, denoise=True, for_int8=False):
+    """The model, and images for it."""
+    pictures = images(16 if device.type == "cuda" else 4, 320)
     pictures, model = pictures.to(device), SUYOLO(4, denoise=denoise).to(device)
     pictures = (pictures * 32).round() / 32
-    return settle(model, pictures), pictures, f"{source} images"
+    if for_int8:  # each channel's step is then 1/256, so that int8 holds its weights exactly
+        for conv in model.modules():
+            if isinstance(conv, SpikeConv2d):
+                conv.weight.data[:, 0, 0, 0] = 127 / 256
+    return settle(model, pictures), pictures
 
 
-def firing_rate(model, x):
-    """Of the convolutions' inputs, weighted by their multiply-adds."""
+def count_work(model, x):
+    """The spike convolutions' multiply-adds, and the share of them that spikes select."""
     rates, work = [], []
 
     def note(conv, inputs, output):
@@ -35,7 +42,8 @@ def firing_rate(model, x):
     model(x)
     for hook in hooks:
         hook.remove()
-    return sum(rate * amount for rate, amount in zip(rates, work, strict=True)) / sum(work)
+    selected = sum(rate * amount for rate, amount in zip(rates, work, strict=True))
+    return sum(work), selected / sum(work)
 
 
 def in_torch(who, model):
@@ -46,16 +54,11 @@ def in_torch(who, model):
 
 
 def peak_memory(run, device):
-    if device.type != "cuda":
-        return ""
-    run()
-    torch.cuda.reset_peak_memory_stats()
-    run()
-    return f", peak {torch.cuda.max_memory_allocated() / 1e9:.2f} GB"
+    return f", peak {machine.peak_bytes(run, device) / 1e9:.2f} GB"
 
 
 def only_where_it_applies(who, device):
-    if device.type == "cuda" and who in ONNX_PEERS:
+    if device.type == "cuda" and who.startswith(ONNX_PEERS):
         pytest.skip("ONNX Runtime and OpenVINO are CPU peers")
     if device.type == "cpu" and who.endswith(DIRECT):
         pytest.skip("CUDA graphs are for a GPU")
@@ -79,9 +82,9 @@ def only_where_it_applies(who, device):
 @torch.no_grad()
 def test_inference(measure, device, tmp_path, denoise, who):
     only_where_it_applies(who, device)
-    model, x, note = settled_model(device, denoise)
+    model, x = settled_model(device, denoise)
     x = x if device.type == "cuda" else x[:1]
-    rate, exact = firing_rate(model, x), model(x)
+    (dense, rate), exact = count_work(model, x), model(x)
     assert rate >= 0.1
 
     frozen = who in ("ours", "ours" + DIRECT)
@@ -97,8 +100,40 @@ def test_inference(measure, device, tmp_path, denoise, who):
     run = onnx_runner(who, net, x, tmp_path) if who in ONNX_PEERS else run
     assert_as_close_as(plain, run(), exact, 1e-6)
     work = f"SU-YOLO inference, batch {len(x)}, {'with' if denoise else 'without'} the denoiser"
-    note = f"{note}, {rate:.1%} firing{'' if who.endswith(DIRECT) else peak_memory(run, device)}"
-    measure(work, who, run, note=note, rounds=20 if frozen else 6, graph=not who.endswith(DIRECT))
+    note = f"{rate:.0%} firing{'' if who.endswith(DIRECT) else peak_memory(run, device)}"
+    measure(
+        work, who, run, operations=machine.spike_operations(device, dense, rate), note=note,
+        rounds=20 if frozen else 6, graph=not who.endswith(DIRECT),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("who", "denoise"),
+    [
+        (who, denoise)
+        for denoise in (True, False)
+        for who in ("ours", "openvino bf16", "openvino int8", "openvino int8 bf16")
+    ],
+)
+@torch.no_grad()
+def test_int8_inference(measure, device, tmp_path, denoise, who):
+    only_where_it_applies(who, device)
+    model, x = settled_model(device, denoise, for_int8=True)
+    x = x if device.type == "cuda" else x[:1]
+    (dense, rate), exact = count_work(model, x), model(x)
+    assert rate >= 0.1
+    if who == "ours":
+        net = uwkernels.freeze(model, x, "int8")
+        net.replayer = None
+        run = functools.partial(net, x)
+        assert max(map(relative_error, run(), exact)) < 1e-6
+    else:
+        run = onnx_runner(who, without_our_kernels(model), x, tmp_path)
+        # Its rounding flips spikes, and an untrained network spreads that everywhere.
+        assert [y.std() for y in run()] == pytest.approx([y.std() for y in exact], rel=0.2)
+    work = f"SU-YOLO int8, batch {len(x)}, {'with' if denoise else 'without'} the denoiser"
+    operations = machine.spike_operations(device, dense, rate) / 2  # twice the lanes
+    measure(work, who, run, operations=operations, note=f"{rate:.0%} firing", rounds=10)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +141,7 @@ def test_inference(measure, device, tmp_path, denoise, who):
 )
 def test_training_step(measure, device, who):
     only_where_it_applies(who, device)
-    x, source = images(16 if device.type == "cuda" else 4, 320)
+    x = images(16 if device.type == "cuda" else 4, 320)
     model, x = SUYOLO(4).to(device), x.to(device)
     net = in_torch(who, model)
     optimizer = torch.optim.SGD(net.parameters(), 1e-3, 0.9, fused=True)
@@ -121,7 +156,11 @@ def test_training_step(measure, device, who):
         optimizer.zero_grad()
 
     assert loss_of(net).item() == pytest.approx(loss_of(model).item(), rel=0.02)
-    note = f"{source} images{peak_memory(run, device)}"
+    with torch.no_grad():
+        dense, rate = count_work(model, x)
+    operations = dense + 2 * machine.spike_operations(device, dense, rate)
+    note = peak_memory(run, device).removeprefix(", ")
     work = f"SU-YOLO training step, batch {len(x)}"
-    measure(work, who, run, note=note, rounds=3, graph=not who.endswith(DIRECT))
+    graph = not who.endswith(DIRECT)
+    measure(work, who, run, operations=operations, note=note, rounds=3, graph=graph)
     assert all(parameter.isfinite().all() for parameter in net.parameters())

@@ -4,8 +4,10 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import uwkernels
+from peers import ultralytics
 from wavedet import WaveDet
 from workloads import assert_as_close_as, autocast, precision
 
@@ -39,16 +41,16 @@ def test_wavedet(measure, device, images, who):
             return net(images)
 
     assert_as_close_as(run(model, True), run(), exact, 1e-4)
-    measure(f"{WORK}, batch {len(images)}", who, run)
+    with FlopCounterMode(display=False) as counter:
+        run(model, True)
+    operations = counter.get_total_flops() / 2
+    measure(f"{WORK}, batch {len(images)}", who, run, operations=operations)
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "channels-last"])
 @torch.no_grad()
-def test_yolov8n(measure, device, images, layout, monkeypatch, tmp_path):
-    monkeypatch.setenv("YOLO_OFFLINE", "true")  # also keeps its usage reports off
-    monkeypatch.setenv("YOLO_AUTOINSTALL", "false")
-    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
-    tasks = pytest.importorskip("ultralytics.nn.tasks", reason="Ultralytics is not installed")
+def test_yolov8n(measure, device, images, layout, tmp_path):
+    tasks = ultralytics("nn.tasks", tmp_path)
     model = tasks.DetectionModel("yolov8n.yaml", nc=CLASSES, verbose=False)
     memory_format = torch.contiguous_format if layout == "contiguous" else torch.channels_last
     model = settled(model, images).fuse(verbose=False).to(memory_format=memory_format)

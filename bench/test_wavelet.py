@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional as F
 
 import uwkernels
+from peers import plain_wtconv
 from uwkernels.nn import WTConv2d
 from uwkernels.ops import haar_dwt, haar_idwt
 from uwkernels.ops.wavelet import reference
@@ -14,23 +15,6 @@ CONTENDERS = ["ours", "eager", "compiled"]
 # Batch on a CPU, channels, image size, kernel size, levels. A GPU's batch is 16.
 MAIN = (4, 64, 80, 5, 2)
 OTHERS = [(8, 1024, 7, 7, 1), (8, 384, 14, 5, 3), (4, 96, 57, 3, 3), (1, 3, 640, 5, 2)]
-
-
-def plain_wtconv(layer, x):
-    """The layer as it is usually written, with a grouped convolution for each transform."""
-
-    def cascade(x, level):
-        height, width = x.shape[2:]
-        if height % 2 or width % 2:
-            x = F.pad(x, (0, width % 2, 0, height % 2))
-        bands = F.conv2d(x, layer.wt_filter, stride=2, groups=x.shape[1])
-        filtered = layer.wavelet_convs[level](bands) * layer.wavelet_scale[level].weight
-        if level + 1 < layer.wt_levels:
-            filtered[:, ::4] += cascade(bands[:, ::4], level + 1)
-        y = F.conv_transpose2d(filtered, layer.iwt_filter, stride=2, groups=x.shape[1])
-        return y[:, :, :height, :width]
-
-    return layer.base_conv(x) * layer.base_scale.weight + cascade(x, 0)
 
 
 def assert_agrees(found, expected):
@@ -59,7 +43,11 @@ def time_wtconv(measure, device, case, layout, backward, who):
     for found, expected in zip(run(), exact, strict=True):
         assert_agrees(found, expected.float())
     work = f"WTConv2d {list(x.shape)} {kernel_size}x{kernel_size}, {levels} levels, {layout}"
-    measure(f"{work}, {'forward and backward' if backward else 'forward'}", who, run)
+    work += ", forward and backward" if backward else ", forward"
+    passes = 3 if backward else 1
+    taps = kernel_size**2 * (1 + sum(4**-level for level in range(levels)))
+    moved, operations = (5 if backward else 2) * x.nbytes, passes * taps * x.numel()
+    measure(work, who, run, moved=moved, operations=operations)
 
 
 @pytest.mark.parametrize("who", CONTENDERS)
@@ -79,7 +67,7 @@ def test_wtconv_other_shapes(measure, device, case, layout, backward, who):
     time_wtconv(measure, device, case, layout, backward, who)
 
 
-@pytest.mark.parametrize("who", [*CONTENDERS, "copy"])
+@pytest.mark.parametrize("who", CONTENDERS)
 @pytest.mark.parametrize("inverse", [False, True], ids=["dwt", "idwt"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_haar(measure, device, layout, inverse, who):
@@ -95,7 +83,6 @@ def test_haar(measure, device, layout, inverse, who):
         "ours": haar_idwt if inverse else haar_dwt,
         "eager": lambda x: convolution(x, filters, stride=2, groups=64),
         "compiled": torch.compile(plain, fullgraph=True),
-        "copy": torch.clone,
     }[who]
-    assert_agrees(op(source), (source if who == "copy" else expected).float())
+    assert_agrees(op(source), expected.float())
     measure(work, who, lambda: op(source), moved=2 * x.nbytes)

@@ -50,14 +50,14 @@ def forward_and_backward(function, x, grad, parameters=()):
 
 
 def images(count, size):
-    """Photographs from `UWK_DATA` if it is set, else smooth noise; and which of the two."""
+    """Photographs from `UWK_DATA` if it is set, else smooth noise."""
     if "UWK_DATA" not in os.environ:
         octaves = (torch.rand(count, 3, n, n) for n in (2, 8, 32, 128))
-        return sum(F.interpolate(x, size, mode="bilinear") for x in octaves) / 4, "generated"
+        return sum(F.interpolate(x, size, mode="bilinear") for x in octaves) / 4
     from torchvision.io import decode_image
 
     paths = sorted(Path(os.environ["UWK_DATA"], "data/uodd/images/val").iterdir())
     photos = [
         decode_image(path, "RGB")[None] / 255 for path in paths[:: len(paths) // count][:count]
     ]
-    return torch.cat([F.interpolate(x, (size, size), mode="bilinear") for x in photos]), "UODD"
+    return torch.cat([F.interpolate(x, (size, size), mode="bilinear") for x in photos])
