@@ -1,7 +1,6 @@
 """The `uwdetect` command."""
 
 import importlib
-import importlib.util
 import sys
 
 import typer
@@ -19,8 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _name in COMMANDS:
-    if importlib.util.find_spec(f"uwdetect.commands.{_name}"):
-        app.command()(getattr(importlib.import_module(f"uwdetect.commands.{_name}"), _name))
+    app.command()(getattr(importlib.import_module(f"uwdetect.commands.{_name}"), _name))
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Rounding the weights of spike convolutions to int8. Spikes need no calibration: they are 0 or 1."""
+"""Rounding spike convolutions' weights to int8. Their inputs, 0 or 1, need no calibration."""
 
 import torch
 from torch import fx

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-Data = Annotated[Path, Option(help="A YOLO-format data set: its folder or data.yaml.")]
+Data = Annotated[Path, Option(help="A data set: its folder, data.yaml or COCO .json file.")]
 Model = Annotated[str, Option(help="A checkpoint, or a run's folder.")]
 Out = Annotated[Path, Option(help="The folder to create; numbered if it exists.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: CUDA if present.")]

@@ -1,4 +1,4 @@
-"""The spike convolution in C++: it adds rows of weights that spikes select, and never multiplies."""
+"""The spike convolution in C++: it only adds the rows of weights that spikes select."""
 
 import torch
 import torch.nn.functional as F

@@ -96,6 +96,7 @@ def convolve(
     rounds = 1 if rule is None else steps // together
     tiles = ceil_div(pixels, _ROWS // together)
     bands = shape.groups * ceil_div(shape.group_out, band)
+    most_words = 4 if band * arranged.itemsize < 256 else 2
     last = rule is not None or is_channels_last(out)
     launch(
         gpu_forward.convolve, (tiles * bands, steps // (together * rounds)),
@@ -104,7 +105,7 @@ def convolve(
         tuple(0 if table is None else table.stride(0) for table in (scale, shift)),
         **rule_arguments(rule), SHAPE=shape, COLUMNS=arranged.shape[4],
         PIECES=arranged.shape[2] // shape.taps, STEPS=together, ROUNDS=rounds, CHANNELS_LAST=last,
-        BLOCK_M=_ROWS, BLOCK_N=band, BLOCK_WORDS=min(count & -count, 4 if band * arranged.itemsize < 256 else 2),
+        BLOCK_M=_ROWS, BLOCK_N=band, BLOCK_WORDS=min(count & -count, most_words),
     )  # fmt: skip
 
 
