@@ -40,7 +40,6 @@ class Everything(torch.nn.Module):
 
 
 def test_every_module_exports_to_standard_ops(real_device):
-    torch.backends.cudnn.allow_tf32 = False  # torch.export fails under the newer, per-op switch
     model = Everything().eval().to(real_device)
     inputs = 2 * torch.randn(2, 2, 8, 9, 10), (torch.rand(2, 2, 8, 9, 10) < 0.4).float()
     moved = tuple(x.to(real_device) for x in inputs)

@@ -55,10 +55,12 @@ def as_input(batch: list[Prepared], device: torch.device) -> Tensor:
 def _detect_batch(
     network: Trained, model: nn.Module, batch: list[Prepared], conf: float, iou: float
 ) -> list[Result]:
-    cells = flatten(model(as_input(batch, network.device)), network.strides)
+    # One transfer: picking out each image's boxes on a GPU would wait for it several times.
+    maps = [level.cpu() for level in model(as_input(batch, network.device))]
+    cells = flatten(maps, network.strides)
     results = []
     for index, item in enumerate(batch):
-        boxes, scores, labels = (t.cpu().numpy() for t in detections(cells, index, conf, iou))
+        boxes, scores, labels = (t.numpy() for t in detections(cells, index, conf, iou))
         boxes = (boxes * item.factors).clip(0, np.array(item.size * 2, np.float32))
         keep = (boxes[:, 2:] > boxes[:, :2]).all(1)  # not wholly in the padding
         found = boxes[keep], scores[keep], labels[keep]

@@ -43,7 +43,6 @@ def session(path):
 @pytest.fixture
 def _onnx():
     pytest.importorskip("onnxscript")
-    torch.backends.cudnn.allow_tf32 = False  # torch.export fails under the newer, per-op switch
 
 
 @pytest.mark.usefixtures("_onnx")

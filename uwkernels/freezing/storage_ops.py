@@ -15,9 +15,11 @@ from torch import Tensor, nn
 from uwkernels import ops
 from uwkernels.backends import default_isa, uses_reference
 from uwkernels.freezing.dense import DenseConv
+from uwkernels.freezing.encoder import Encoder
 from uwkernels.freezing.layers import FusedConv, PackedNeuron, SeparableMaxPool
 from uwkernels.ops import dense_conv
 from uwkernels.ops.checks import check_operand
+from uwkernels.ops.encoder.registration import suits
 from uwkernels.ops.neuron.rule import Rule, make_rule
 from uwkernels.ops.spike_conv.registration import make_geometry
 
@@ -113,11 +115,26 @@ def _spike_conv(
     geometry = make_geometry(torch.empty(weight.shape, device="meta"), **form)
     if weight.dtype == torch.int8 and scale is None:
         raise ValueError("expected a scale to go with int8 weights")
-    # Only a CPU adds integers. Elsewhere they are exact as floats, and `scale` holds their step.
-    if weight.is_floating_point() or not weight.is_cpu:
+    if weight.is_floating_point():
         weight = weight.to(place.dtype)
     rule = None if neuron is None else _rule(neuron)
     return FusedConv(weight[None], geometry, *_tables(place, scale, shift), rule)
+
+
+def _encode(
+    place: Place,
+    weight: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    neuron: Any,
+    repeat: Any,
+    **form: Any,
+) -> nn.Module:
+    geometry = make_geometry(weight, **form)
+    if not suits(geometry):
+        raise ValueError("expected at most 4 input channels, in one group and not dilated")
+    tables = _tables(place, scale, shift)
+    return Encoder(weight.to(place.dtype)[None], geometry, *tables, _rule(neuron), repeat)
 
 
 def _conv(
@@ -151,6 +168,7 @@ _DIM = _whole(-8, 7)
 _DIMS, _COUNT = _list(_DIM), _whole(1, 2**20)
 _VECTOR, _TABLE, _FILTERS = (_optional(_floats(ndim)) for ndim in (1, 2, 4))
 _SIZE, _MARGIN = _whole(1, 64), _whole(0, 64)
+_REPEAT = _optional(_whole(1, 1024))
 _FORM = {
     "stride": _list(_SIZE, 2, 2),
     "padding": _list(_MARGIN, 2, 2),
@@ -163,8 +181,15 @@ OPERATIONS: dict[str, Operation] = {
     # On spikes
     "fire": Operation(
         _WITH_SHORTCUT,
-        {"scale": _TABLE, "shift": _TABLE, "neuron": _neuron, "repeat": _optional(_whole(1, 1024))},
+        {"scale": _TABLE, "shift": _TABLE, "neuron": _neuron, "repeat": _REPEAT},
         _fire,
+    ),
+    "encode": Operation(
+        _ONE,
+        {"weight": _floats(4), "scale": _floats(2), "shift": _floats(2), "neuron": _neuron}
+        | {"repeat": _REPEAT}
+        | _FORM,
+        _encode,
     ),
     "spike_conv2d": Operation(
         _WITH_SHORTCUT,

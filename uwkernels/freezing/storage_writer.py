@@ -11,6 +11,7 @@ from torch import Tensor, fx, nn
 
 from uwkernels import ops
 from uwkernels.freezing.dense import DenseConv
+from uwkernels.freezing.encoder import Encoder
 from uwkernels.freezing.frozen import Frozen
 from uwkernels.freezing.layers import FusedConv, PackedNeuron, SeparableMaxPool
 from uwkernels.freezing.storage import VERSION, check_step
@@ -200,18 +201,18 @@ def _epilogue(module: Any) -> dict[str, Any]:
     return _fields(module, "scale", "shift") | {"neuron": neuron}
 
 
+def _convolution(module: Any) -> dict[str, Any]:
+    form = zip(("stride", "padding", "dilation", "groups"), module.geometry.options, strict=True)
+    return {"weight": module.weight.squeeze(0), **dict(form), **_epilogue(module)}
+
+
 def _describe(module: Any) -> tuple[str, dict[str, Any]] | None:
     """The operation that a layer stands for, with its attributes."""
     kind = type(module)
     if kind is FusedConv:
-        form = zip(
-            ("stride", "padding", "dilation", "groups"), module.geometry.options, strict=True
-        )
-        return "spike_conv2d", {
-            "weight": module.weight.squeeze(0),
-            **dict(form),
-            **_epilogue(module),
-        }
+        return "spike_conv2d", _convolution(module)
+    if kind is Encoder:
+        return "encode", _convolution(module) | {"repeat": module.repeat}
     if kind is PackedNeuron:
         return "fire", _epilogue(module) | {"repeat": module.repeat}
     if kind is SeparableMaxPool:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from uwdetect.commands.options import Denoise, Device, Iou, Model, given
-from uwdetect.commands.predict import Conf, Precision
+from uwdetect.commands.options import Conf, Denoise, Device, Iou, Model, Precision, given
 from uwdetect.config import NMS_IOU
 from uwdetect.terminal import stdout
 

@@ -7,6 +7,13 @@ from typer import Option
 
 Data = Annotated[Path, Option(help="A data set: its folder, data.yaml or COCO .json file.")]
 Model = Annotated[str, Option(help="A checkpoint, or a run's folder.")]
+AnyModel = Annotated[
+    str, Option(help="A checkpoint, a run's folder, a frozen file, or an included model.")
+]
+Conf = Annotated[float, Option(help="The lowest score to report.")]
+Precision = Annotated[
+    str | None, Option(help="fp32 or int8; on a GPU, fp16 or bf16. Default: fp32, or as saved.")
+]
 Out = Annotated[Path, Option(help="The folder to create; numbered if it exists.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: CUDA if present.")]
 Size = Annotated[int | None, Option(help="The longer side in pixels. Default: as trained.")]

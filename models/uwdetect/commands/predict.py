@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from uwdetect.commands.options import Denoise, Device, Frozen, Iou, Out, Size, given
+from uwdetect.commands.options import (
+    AnyModel,
+    Conf,
+    Denoise,
+    Device,
+    Frozen,
+    Iou,
+    Out,
+    Precision,
+    Size,
+    given,
+)
 from uwdetect.config import NMS_IOU
 from uwdetect.files import new_folder
 from uwdetect.terminal import progress_bar, stderr, stdout
@@ -20,14 +31,6 @@ if TYPE_CHECKING:
 
 DEFAULT_MODEL = "wavedet-uodd"
 INTERRUPTED = 130  # the shell's status for Ctrl-C
-
-AnyModel = Annotated[
-    str, Option(help="A checkpoint, a run's folder, a frozen file, or an included model.")
-]
-Conf = Annotated[float, Option(help="The lowest score to report.")]
-Precision = Annotated[
-    str | None, Option(help="fp32 or int8; on a GPU, fp16 or bf16. Default: fp32, or as saved.")
-]
 
 
 def predict(

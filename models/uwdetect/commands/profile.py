@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from uwdetect.commands.options import Denoise, Device, Size, given
-from uwdetect.commands.predict import AnyModel, Precision
+from uwdetect.commands.options import AnyModel, Denoise, Device, Precision, Size, given
 from uwdetect.config import require
 from uwdetect.terminal import stdout
 

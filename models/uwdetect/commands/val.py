@@ -5,8 +5,18 @@ from typing import Annotated
 
 from typer import Option
 
-from uwdetect.commands.options import Data, Denoise, Device, Frozen, Iou, Out, Size, given
-from uwdetect.commands.predict import AnyModel, Precision
+from uwdetect.commands.options import (
+    AnyModel,
+    Data,
+    Denoise,
+    Device,
+    Frozen,
+    Iou,
+    Out,
+    Precision,
+    Size,
+    given,
+)
 from uwdetect.config import NMS_IOU
 from uwdetect.files import new_folder
 from uwdetect.terminal import stdout
