@@ -13,7 +13,10 @@ from triton.runtime.jit import JITFunction
 
 import uwkernels
 from uwkernels import nn, selfcheck
+from uwkernels.freezing.encoder import Encoder
 from uwkernels.freezing.folding import fold_conv, fold_neuron
+from uwkernels.freezing.int8 import quantised
+from uwkernels.ops.spike_conv.registration import make_geometry
 
 
 class _Driver:
@@ -45,14 +48,19 @@ def compile_instead_of_running(arch):
 def launch_everything(dtype):
     """With the convolution's largest tiles. What kernels would have written is not defined."""
     for name, case in selfcheck.CASES.items():
-        if not case.on_bits and not name.startswith("spike_conv2d"):
+        if not case.on_bits and not name.startswith(("spike_conv2d", "encoder")):
             selfcheck.results(case, torch.device("cpu"), dtype)
     x = torch.zeros(4, 1, 128, 8, 8, dtype=dtype)
     spikes = fold_neuron(nn.SeBN(128, 4), nn.IF(), None)(x)
+    weight, table = torch.zeros(64, 3, 3, 3, dtype=dtype), torch.ones(1, 64)
+    shape = make_geometry(weight, 1, 1, 1, 1)
+    Encoder(weight[None], shape, table, table, nn.IF().rule(), 4)(torch.zeros(1, 3, 8, 8))
     for outputs in (64, 128):
         conv = nn.SpikeConv2d(128, outputs, 3, padding=1).to(dtype)
         conv(spikes).sum().backward()
-        fold_conv(conv.requires_grad_(False), None, nn.IF(), dtype)(spikes)
+        fused = fold_conv(conv.requires_grad_(False), None, nn.IF(), dtype)
+        fused(spikes)
+        quantised(fused)(spikes)
 
 
 if __name__ == "__main__":

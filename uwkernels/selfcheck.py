@@ -35,6 +35,20 @@ def _with_weight_gradients(module: torch.nn.Module, x: Tensor) -> list[Tensor]:
     return [y, *torch.autograd.grad(y, list(module.parameters()), y.detach(), retain_graph=True)]
 
 
+class _Encoder(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv, self.neuron = torch.nn.Conv2d(3, 64, 3), nn.IF()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.neuron(self.conv(images).unsqueeze(0))
+
+
+def _encoded(x: Tensor) -> Tensor:
+    images = x[0, :, :3].detach()
+    return freeze(_seeded(_Encoder(), x), images)(images)
+
+
 def _frozen(x: Tensor) -> Tensor:
     return freeze(torch.nn.Sequential(nn.IF(), _conv(x), nn.IF()), x.detach())(x)
 
@@ -50,6 +64,7 @@ CASES = {
     "spike_denoise": Case(lambda x: ops.spike_denoise(x > 0), True),
     "spike_conv2d": Case(lambda x: _with_weight_gradients(_conv(x), _spikes(x))),
     "spike_conv2d, frozen": Case(_frozen),
+    "encoder, frozen": Case(_encoded),
     "haar_dwt and haar_idwt": Case(lambda x: ops.haar_idwt(ops.haar_dwt(x[0]) * 2)),
     "wavelet_conv2d": Case(
         lambda x: _with_weight_gradients(_seeded(nn.WTConv2d(128, 128, wt_levels=2), x), x[0])

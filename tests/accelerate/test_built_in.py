@@ -104,15 +104,6 @@ def test_a_compiled_model_makes_no_layout_copies(model, x):
     assert not [node for node in copies if node.meta["val"].ndim > 3]
 
 
-@pytest.fixture
-def _default_precision():
-    """Export fails on the suite's choice of cuDNN's precision."""
-    torch.backends.cudnn.conv.fp32_precision = "tf32"
-    yield
-    torch.backends.cudnn.conv.fp32_precision = "ieee"
-
-
-@pytest.mark.usefixtures("_default_precision")
 @pytest.mark.parametrize("real_device", [torch.device("cpu")], ids=str)
 def test_export(model, x):
     free = torch.export.Dim.DYNAMIC

@@ -9,7 +9,9 @@ from uwkernels.accelerating.survey import has_foreign_neurons
 from uwkernels.backends import default_isa, uses_reference
 from uwkernels.freezing.adopting import adopt_layers, allow_any_strides
 from uwkernels.freezing.dense import fold_batch_norms, fuse_dense_convs, prepare_dense_weights
+from uwkernels.freezing.encoder import fuse_encoders
 from uwkernels.freezing.frozen import Frozen
+from uwkernels.freezing.int8 import quantise_spike_convs
 from uwkernels.freezing.sources import use_spike_inputs
 from uwkernels.freezing.spiking import fuse_spiking_layers
 from uwkernels.freezing.state import loops_over_steps, rest, snapshot_of, stateful_modules
@@ -17,18 +19,24 @@ from uwkernels.freezing.tracing import observe, simplify, trace
 
 __all__ = ["freeze"]
 
-_PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+# The dtype of everything but int8's weights.
+_PRECISIONS = {
+    "fp32": torch.float32,
+    "int8": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+}
 
 
 def freeze(model: nn.Module, example: Tensor, precision: str = "fp32") -> nn.Module:
     """A snapshot of `model` for inference: norms folded, layers fused, spikes packed.
 
     `example` is an input on the model's device. Other batch and image sizes work too. `precision`
-    is "fp32", or on a GPU "fp16" or "bf16"; inputs and outputs are float32 in each case.
+    is "fp32" or "int8", or on a GPU "fp16" or "bf16"; inputs and outputs are float32 in each case.
     """
     if not isinstance(example, Tensor):
         raise TypeError(f"freeze: expected example to be a tensor, got {type(example).__name__}")
-    allowed = list(_PRECISIONS) if example.is_cuda else ["fp32"]
+    allowed = list(_PRECISIONS) if example.is_cuda else ["fp32", "int8"]
     if precision not in allowed:
         raise ValueError(
             f"freeze: expected a precision in {allowed} on {example.device}, got {precision!r}"
@@ -40,7 +48,10 @@ def freeze(model: nn.Module, example: Tensor, precision: str = "fp32") -> nn.Mod
         if not uses_reference(example):
             use_spike_inputs(graph, example.is_cpu)
             fuse_spiking_layers(graph, dtype)
+            fuse_encoders(graph, dtype)
         graph.delete_all_unused_submodules()
+        if precision == "int8":
+            quantise_spike_convs(graph)
         swap_layers(graph, spiking=has_foreign_neurons(graph))
         # PyTorch's own kernels may have wider vectors than our baseline ones.
         if example.is_cpu and not uses_reference(example) and default_isa() != "baseline":

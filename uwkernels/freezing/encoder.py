@@ -6,13 +6,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor, fx, nn
 
+from uwkernels.accelerating.synapses import geometry
+from uwkernels.freezing.adapters import DenseFire
 from uwkernels.freezing.layers import PackedNeuron
 from uwkernels.freezing.tracing import calls, is_private, layer, replace
 from uwkernels.ops import PackedSpikes
 from uwkernels.ops.checks import check_device, check_float, check_operand
 from uwkernels.ops.encoder.registration import arrange, encode, suits
 from uwkernels.ops.spike_conv.geometry import Geometry
-from uwkernels.ops.spike_conv.registration import check_maps, make_geometry
+from uwkernels.ops.spike_conv.registration import check_maps
 
 
 class Encoder(nn.Module):
@@ -60,30 +62,38 @@ class Encoder(nn.Module):
 
 
 def fuse_encoders(graph: fx.GraphModule, dtype: torch.dtype) -> None:
-    """Finds a convolution, `unsqueeze(0)` and a packed neuron."""
     for node in list(graph.graph.nodes):
-        neuron = layer(node, PackedNeuron)
-        if neuron is None or node.args[1] is not None:
+        if (last := layer(node, DenseFire, PackedNeuron)) is None or node.args[1] is not None:
             continue
-        step: Any = node.args[0]
-        if not (calls(step, "unsqueeze") and step.args[1:] == (0,) and is_private(step)):
-            continue
-        source = step.args[0]
-        conv = layer(source, nn.Conv2d)
-        if conv is None or not is_private(source) or source.args[0].meta.get("changed"):
-            continue
-        if fused := _encoder(conv, neuron, neuron.repeat or 1, dtype):
-            replace([node, step, source], fused, source.args[0])
+        if type(last) is PackedNeuron:
+            _fuse_repeated(node, last, dtype)
+        elif suits(last.geometry):
+            fused = Encoder(last.weight[None], last.geometry, *_tables(last), last.rule, None)
+            replace([node], fused, node.args[0])
 
 
-def _encoder(conv: Any, neuron: PackedNeuron, repeat: int | None, dtype: torch.dtype) -> Any:
-    if conv.padding_mode != "zeros" or isinstance(conv.padding, str):
-        return None
-    shape = make_geometry(conv.weight, conv.stride, conv.padding, conv.dilation, conv.groups)
-    if not suits(shape):
-        return None
-    ones = conv.weight.new_ones(1, shape.out_channels)
-    scale = ones if neuron.scale is None else neuron.scale
-    shift = 0 * ones if neuron.shift is None else neuron.shift
-    shift = shift if conv.bias is None else shift + conv.bias * scale
-    return Encoder(conv.weight.to(dtype)[None], shape, scale, shift, neuron.rule or [], repeat)
+def _fuse_repeated(node: fx.Node, neuron: Any, dtype: torch.dtype) -> None:
+    """A convolution of images, `unsqueeze(0)`, and the neuron."""
+    step: Any = node.args[0]
+    if not (calls(step, "unsqueeze") and step.args[1:] == (0,) and is_private(step)):
+        return
+    source = step.args[0]
+    conv = layer(source, nn.Conv2d)
+    if conv is None or not is_private(source) or source.args[0].meta.get("changed"):
+        return
+    if (shape := geometry(conv)) is not None and suits(shape):
+        tables = _tables(neuron, conv)
+        fused = Encoder(
+            conv.weight.to(dtype)[None], shape, *tables, neuron.rule, neuron.repeat or 1
+        )
+        replace([node, step, source], fused, source.args[0])
+
+
+def _tables(last: Any, conv: Any = None) -> tuple[Tensor, Tensor]:
+    """The scale and shift of `last`, with the bias of a `conv` before it."""
+    weight = (conv or last).weight
+    scale = (
+        weight.new_ones(1, len(weight), dtype=torch.float32) if last.scale is None else last.scale
+    )
+    shift = torch.zeros_like(scale) if last.shift is None else last.shift
+    return scale, shift if conv is None or conv.bias is None else shift + conv.bias * scale

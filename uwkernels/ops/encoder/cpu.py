@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uwkernels.backends import native
+from uwkernels.ops.checked_conv.dense import distinct_steps
 from uwkernels.ops.neuron.rule import Rule
 from uwkernels.ops.spike_conv.geometry import Geometry
 
@@ -19,4 +20,5 @@ def encode(
     x: Tensor, arranged: Tensor, scale: Tensor, shift: Tensor, shape: Geometry, rule: Rule,
     dtype: torch.dtype, out: Tensor,
 ) -> None:  # fmt: skip
-    native().encode(x.to(dtype).float().movedim(2, -1), arranged, shape, scale, shift, rule, out)
+    frames = distinct_steps(x).to(dtype).float().movedim(2, -1)
+    native().encode(frames, arranged, shape, scale, shift, rule, out)

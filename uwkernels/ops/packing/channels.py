@@ -82,7 +82,8 @@ def _concat_packed(parts: Sequence[PackedSpikes]) -> PackedSpikes:
 def concat_channels(parts: Sequence[Tensor | PackedSpikes]) -> Any:
     """Join tensors, or packed spikes, of shape `[T, N, C, ...]` along C. Packed if all are."""
     items: list[Any] = list(parts)
-    if len({(*part.shape[:2], *part.shape[3:]) for part in items}) != 1:
+    others = [(*part.shape[:2], *part.shape[3:]) for part in items]
+    if not others or any(other != others[0] for other in others):
         shapes = [list(part.shape) for part in items]
         raise ValueError(f"concat_channels: expected parts that differ only in C, got {shapes}")
     tensors = [part for part in items if isinstance(part, Tensor)]
