@@ -1,8 +1,7 @@
 """What this machine can do at best, measured here, and so the floor of a piece of work."""
 
-import ctypes
 import functools
-import gc
+import itertools
 import re
 import timeit
 from pathlib import Path
@@ -59,19 +58,14 @@ def spike_operations(device, dense, rate):
 
 
 def peak_bytes(run, device):
-    """The most memory that `run` holds. On a CPU, beyond what the process held before."""
+    """The most memory that tensors hold during `run`. On a CPU, only those that it makes."""
     run()
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         run()
         return torch.cuda.max_memory_allocated()
-
-    def status(field):
-        return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = status("VmRSS")
-    run()
-    return status("VmHWM") - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
+    changes = (event.nbytes() for event in events if event.name() == "[memory]")
+    return max(itertools.accumulate(changes, initial=0))

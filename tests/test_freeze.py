@@ -136,7 +136,7 @@ def test_half_precision_on_cuda(precision):
 
 
 def test_bad_arguments():
-    with pytest.raises(ValueError, match=r"freeze: expected a precision in \['fp32'\] on cpu"):
+    with pytest.raises(ValueError, match=r"freeze: expected a precision in .*'int8'\] on cpu"):
         freeze(nn.IF(), torch.ones(2, 2), "bf16")
     frozen = freeze(
         tnn.Sequential(nn.SpikeConv2d(3, 4, 1), nn.SeBN(4, 2)), torch.ones(2, 1, 3, 2, 2)

@@ -23,6 +23,7 @@ struct Product {
   In weights;
   i64 first_tap, taps, first_output;
   float* result;
+  const i64* tap_list = nullptr;  // if the taps are not consecutive
 };
 
 template <int kVectors>
@@ -34,7 +35,8 @@ void multiply_band(const Product& p) {
     const float* columns[kVectors];
     for (int v = 0; v < kVectors; ++v) {
       const std::uint64_t output = p.first_output + v * kLanes;
-      columns[v] = p.weights.at(p.first_tap + tap, output / 16) + output % 16;
+      columns[v] =
+          p.weights.at(p.tap_list ? p.tap_list[tap] : p.first_tap + tap, output / 16) + output % 16;
     }
     for (i64 c = 0; c < channels; ++c) {
 #pragma GCC unroll 24

@@ -26,7 +26,7 @@ struct Selection {
 
 // Narrow rows leave registers free, and a loop's end is hard to predict. So several entries go
 // through the loop together until all are done.
-template <int kVectors, bool kWhole,
+template <typename V, int kVectors, bool kWhole,
           int kTogether = (kVectors <= 2   ? 4
                            : kVectors <= 4 ? 2
                                            : 1)>
@@ -56,7 +56,8 @@ void add_columns(const Selection s, i64 column) {
           asm("" : "+r"(row));  // one address, not an indexed one for each vector
           left |= bits[e] &= bits[e] - 1;
 #pragma GCC unroll 8
-          for (int v = 0; v < kVectors; ++v) sums[e][v] += load(row + v * kLanes);
+          for (int v = 0; v < kVectors; ++v)
+            sums[e][v] = Vec(V(sums[e][v]) + V(load(row + v * kLanes)));
         }
       }
     }
@@ -67,13 +68,17 @@ void add_columns(const Selection s, i64 column) {
   }
 }
 
-inline void add_selected_rows(const Selection& s) {
+// With V = ShortVec, each float's place holds two 16-bit integers.
+template <typename V = Vec>
+void add_selected_rows(const Selection& s) {
   static constexpr void (*kByVectors[])(Selection, i64) = {
-      add_columns<1, true>, add_columns<2, true>, add_columns<3, true>, add_columns<4, true>,
-      add_columns<5, true>, add_columns<6, true>, add_columns<7, true>, add_columns<8, true>};
+      add_columns<V, 1, true>, add_columns<V, 2, true>, add_columns<V, 3, true>,
+      add_columns<V, 4, true>, add_columns<V, 5, true>, add_columns<V, 6, true>,
+      add_columns<V, 7, true>, add_columns<V, 8, true>};
   if (s.width <= kMostVectors * kLanes) return kByVectors[s.width / kLanes - 1](s, 0);
   // Weights that were arranged on a CPU with wider vectors.
-  for (i64 column = 0; column < s.width; column += 16) add_columns<16 / kLanes, false>(s, column);
+  for (i64 column = 0; column < s.width; column += 16)
+    add_columns<V, 16 / kLanes, false>(s, column);
 }
 
 }  // namespace uwk::conv

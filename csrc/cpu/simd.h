@@ -22,6 +22,8 @@ constexpr int kLanes = 8;
 constexpr int kLanes = 4;
 #endif
 
+constexpr int kShortLanes = 2 * kLanes;
+
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using IntVec = std::int32_t __attribute__((vector_size(4 * kLanes)));
 using ShortVec = std::int16_t __attribute__((vector_size(4 * kLanes)));
@@ -173,6 +175,20 @@ UWK_INLINE void transpose(Vec (&rows)[kLanes]) {
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
   }
+}
+
+// Transposes a matrix whose rows lie `stride` apart. Column c goes to the address to(c).
+template <typename To>
+UWK_INLINE void scatter_columns(const float* from, std::int64_t stride, std::int64_t rows,
+                                std::int64_t columns, To to) {
+  for (std::int64_t c = 0; c < columns; c += kLanes)
+    for (std::int64_t r = 0; r < rows; r += kLanes) {
+      Vec block[kLanes];
+      for (int i = 0; i < kLanes; ++i)
+        block[i] = r + i < rows ? load(from + (r + i) * stride + c, columns - c) : Vec{};
+      transpose(block);
+      for (int i = 0; i < kLanes && c + i < columns; ++i) store(to(c + i) + r, block[i], rows - r);
+    }
 }
 
 // This thread's scratch floats, aligned, and holding whatever the last kernel left. They outlive

@@ -6,51 +6,10 @@ namespace uwk::conv {
 
 using In = View<const float>;
 
-constexpr i64 kWidestTile = kMostVectors * 16;  // on any instruction set
+constexpr i64 kWidestTile = IntegerSums::kWidest;  // of any type, on any instruction set
 
 i64 widest_tile() { return kMostVectors * kLanes; }
 UWK_KERNEL(widest_tile);
-
-// Transposes a matrix whose rows lie `stride` apart. Column c goes to the address to(c).
-template <typename To>
-UWK_INLINE void scatter_columns(const float* from, i64 stride, i64 rows, i64 columns, To to) {
-  for (i64 c = 0; c < columns; c += kLanes)
-    for (i64 r = 0; r < rows; r += kLanes) {
-      Vec block[kLanes];
-      for (int i = 0; i < kLanes; ++i)
-        block[i] = r + i < rows ? load(from + (r + i) * stride + c, columns - c) : Vec{};
-      transpose(block);
-      for (int i = 0; i < kLanes && c + i < columns; ++i) store(to(c + i) + r, block[i], rows - r);
-    }
-}
-
-// From [sets, out, in, kh, kw] to [sets, groups * tiles, words, 65, width].
-void arrange_weights(In weight, GeometryValues geometry, View<float> arranged) {
-  const auto g = Geometry::from(geometry);
-  const i64 tiles = arranged.size[1], per_group = tiles / g.groups, width = arranged.size[4];
-  const i64 columns = g.group_in() * g.taps(), rows = arranged.size[2] * kRowsPerWord;
-  std::vector<i64> row_of(columns);
-  for (i64 column = 0; column < columns; ++column) {
-    const i64 bit = column % g.taps() * 8 * g.tap_bytes() + column / g.taps();
-    row_of[column] = bit / 64 * kRowsPerWord + bit % 64;
-  }
-  prefer_huge_pages(arranged);
-  parallel_for(arranged.size[0] * tiles, 16384 / (rows * width), [&](i64 begin, i64 end) {
-    for (i64 task = begin; task < end; ++task) {
-      const i64 set = task / tiles, tile = task % tiles, first = tile % per_group * width;
-      const i64 real = std::min(width, g.group_out() - first);
-      float* out = arranged.at(set, tile);
-      if (real < width || columns < 64 * arranged.size[2])
-        std::fill_n(out, rows * width, 0.f);
-      else
-        for (i64 row = 64; row < rows; row += kRowsPerWord)
-          std::fill_n(out + row * width, width, 0.f);
-      scatter_columns(weight.at(set, tile / per_group * g.group_out() + first), columns, real,
-                      columns, [&](i64 column) { return out + row_of[column] * width; });
-    }
-  });
-}
-UWK_KERNEL(arrange_weights);
 
 // What turns sums into currents.
 struct Epilogue {

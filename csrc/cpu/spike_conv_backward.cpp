@@ -76,7 +76,7 @@ void gradient_by_tables(BitStrings strings, GradRows grad, float* out, i64 width
   Vec* const sums = reinterpret_cast<Vec*>(scratch(32 * strings.entries));
   for_each_strip<16>(grad.channels, [&]<int kVectors>(i64 column) {
     const auto row = [=](i64 p, int v) { return grad.at(p, column + v * kLanes); };
-    sum_by_tables<kVectors>(strings, 0, ceil_div(grad.pixels, 32), row, sums);
+    add_by_tables<kVectors>(strings, ceil_div(grad.pixels, 32), row, sums, true);
     for (i64 entry = 0; entry < strings.entries; ++entry)
       for (int v = 0; v < kVectors; ++v) {
         float* const to = out + entry * width + column + v * kLanes;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/depthwise.h"
+#include "cpu/integer_sums.h"
 #include "cpu/patches.h"
 #include "cpu/select_rows.h"
 #include "cpu/subset_sums.h"
@@ -21,8 +22,8 @@ struct Block {
 
 using Finish = std::function<void(Block)>;
 
-// Either the floats or the integers are given: [sets, groups * tiles, words, 65, width], or for
-// kDepthwise [sets, taps, C rounded up to 16].
+// Either the floats or one set of integers are given: [sets, groups * tiles, words, 65, width], or
+// for kDepthwise [sets, taps, C rounded up to 16].
 struct SpikeSums {
   View<const Word> words;
   View<const float> floats;
@@ -40,12 +41,13 @@ struct SpikeSums {
     if (method == kDepthwise) return run_depthwise(finish);
     const i64* const size = floats ? floats.size : integers.size;
     const i64 sets = size[0], tiles = size[1], width = size[4], per_group = tiles / shape.groups;
-    const i64 spacing = block_pixels(kEntries * sets / steps(), tiles);
+    const i64 spacing = block_pixels(
+        (integers && method == kByRows ? kEntries / 2 : kEntries) * sets / steps(), tiles);
     const i64 blocks = ceil_div(pixels(), spacing), entries = spacing * steps();
 
     parallel_tasks(blocks * tiles, [&] {
       return [&, patches = Patches(words, shape, entries),
-              sums = scratch(entries * std::max<i64>(width, 96))](i64 task) mutable {
+              sums = scratch(IntegerSums::floats_needed(entries, width))](i64 task) mutable {
         const i64 tile = task / blocks, group = tile / per_group, column = tile % per_group * width;
         const i64 first = task % blocks * spacing, count = std::min(spacing, pixels() - first);
         const i64 channels = std::min(width, shape.group_out() - column);
@@ -53,7 +55,9 @@ struct SpikeSums {
                           spacing, width};
         if (channels <= 0) return;
         patches.gather(group, first, count, steps(), spacing);
-        if (integers)
+        if (integers && method == kByRows)
+          by_integer_rows(patches, tile, block, finish);
+        else if (integers)
           by_integer_tables(patches, tile, block, finish);
         else if (method == kByTables)
           by_tables(patches, tile, block, finish);
@@ -75,27 +79,40 @@ struct SpikeSums {
     return ceil_div(ceil_div(pixels(), blocks), kEntryMultiple) * kEntryMultiple;
   }
 
-  void by_rows(Patches& patches, i64 tile, Block block, const Finish& finish) const {
-    const i64 patch_words = floats.size[2], chunk = words_in_cache(block.width);
+  // Calls add(word, count) on all the words of a patch, up to `chunk` at a time.
+  template <typename Add>
+  void for_each_chunk(i64 chunk, Add add) const {
     // The same channels at tap after tap: their bits repeat, and the CPU learns where loops end.
     const i64 period = shape.tap_bytes() % (8 * chunk) ? chunk : shape.tap_bytes() / 8;
+    for (i64 first = 0; first < period; first += chunk)
+      for (i64 word = first; word < shape.patch_words(); word += period)
+        add(word, std::min(chunk, shape.patch_words() - word));
+  }
+
+  void by_rows(Patches& patches, i64 tile, Block block, const Finish& finish) const {
     const i64 used = ceil_div(block.pixels, kEntryMultiple) * kEntryMultiple;
-    for (i64 first_word = 0; first_word < period; first_word += chunk)
-      for (i64 word = first_word; word < patch_words; word += period)
-        for (i64 t = 0; t < steps(); ++t)
-          add_selected_rows({patches.at(word) + t * block.spacing, patches.capacity(),
-                             std::min(chunk, patch_words - word), used,
-                             floats.at(floats.size[0] > 1 ? t : 0, tile, word), block.at(t, 0),
-                             block.width, word == 0});
+    for_each_chunk(words_in_cache(block.width), [&](i64 word, i64 count) {
+      for (i64 t = 0; t < steps(); ++t)
+        add_selected_rows({patches.at(word) + t * block.spacing, patches.capacity(), count, used,
+                           floats.at(floats.size[0] > 1 ? t : 0, tile, word), block.at(t, 0),
+                           block.width, word == 0});
+    });
     finish(block);
   }
 
-  // The row of weights that a bit of the patch selects.
-  template <typename Weight>
-  UWK_INLINE static const Weight* row_of(u64 bit, const Weight* rows, i64 width) {
-    const Weight* row = rows + (bit + bit / 64) * width;
-    __builtin_prefetch(row + 32 * width, 0, 2);  // for the next pass
-    return row;
+  void by_integer_rows(Patches& patches, i64 tile, Block block, const Finish& finish) const {
+    const i64 entries = patches.capacity(), pairs = block.width / 2;
+    IntegerSums sums(block.sums, entries, block.width);
+    for_each_chunk(std::min(words_in_cache(pairs), sums.kMostWords), [&](i64 word, i64 count) {
+      const auto add = [&](ShortVec* rows, ShortVec* to, bool from_zero) {
+        add_selected_rows<ShortVec>({patches.at(word), entries, count, entries,
+                                     reinterpret_cast<float*>(rows), reinterpret_cast<float*>(to),
+                                     pairs, from_zero});
+      };
+      sums.add(integers.at(0, tile, word), block.width, count, add);
+    });
+    sums.carry();
+    finish(block);
   }
 
   static Block strip_of(Block block, i64 column, i64 width) {
@@ -109,36 +126,33 @@ struct SpikeSums {
     const i64 sets = floats.size[0], entries = patches.capacity() / sets;
     for_each_strip<16>(block.channels, [&]<int kVectors>(i64 column) {
       for (i64 set = 0; set < sets; ++set) {
-        const auto row = [rows = floats.at(set, tile) + column, &block](i64 bit, int v) {
-          return load(row_of(bit, rows + v * kLanes, block.width));
+        const auto row = [rows = floats.at(set, tile) + column, &block](u64 bit, int v) {
+          const float* const from = rows + (bit + bit / 64) * block.width + v * kLanes;
+          __builtin_prefetch(from + 32 * block.width, 0, 2);  // for the next pass
+          return load(from);
         };
-        sum_by_tables<kVectors>({patches.at(0) + set * entries, patches.capacity(), entries}, 0,
-                                shape.patch_halves(), row,
-                                reinterpret_cast<Vec*>(block.sums) + set * entries * kVectors);
+        add_by_tables<kVectors>(
+            {patches.at(0) + set * entries, patches.capacity(), entries}, shape.patch_halves(), row,
+            reinterpret_cast<Vec*>(block.sums) + set * entries * kVectors, true);
       }
       finish(strip_of(block, column, kVectors * kLanes));
     });
   }
 
-  // One set of weights. 256 of them cannot overflow 16 bits, and the floats that carry on from
-  // there cannot overflow at all; they are exact up to 2^24.
   void by_integer_tables(Patches& patches, i64 tile, Block block, const Finish& finish) const {
-    constexpr i64 kSafePasses = 256 / 32;
-    const i64 entries = patches.capacity(), passes = shape.patch_halves();
-    Vec* const totals = reinterpret_cast<Vec*>(block.sums);
-    ShortVec* const shorts = reinterpret_cast<ShortVec*>(block.sums + 64 * entries);
+    const i64 entries = patches.capacity();
     for_each_strip<32>(block.channels, [&]<int kVectors>(i64 column) {
-      const auto row = [rows = integers.at(0, tile) + column, &block](i64 bit, int v) {
-        return load_shorts(row_of(bit, rows + 2 * v * kLanes, block.width));
-      };
-      for (i64 first = 0; first < passes; first += kSafePasses) {
-        sum_by_tables<kVectors>({patches.at(0), entries, entries}, first,
-                                std::min(first + kSafePasses, passes), row, shorts);
-        const auto* from = reinterpret_cast<const std::int16_t*>(shorts);
-        for (i64 i = 0; i < 2 * entries * kVectors; ++i)
-          totals[i] = first ? totals[i] + load(from + i * kLanes) : load(from + i * kLanes);
+      IntegerSums sums(block.sums, entries, kVectors * kShortLanes);
+      for (i64 word = 0; word < shape.patch_words(); ++word) {
+        const auto add = [&](ShortVec* rows, ShortVec* to, bool from_zero) {
+          const auto row = [=](i64 bit, int v) { return rows[bit * kVectors + v]; };
+          const i64 passes = std::min<i64>(2, shape.patch_halves() - 2 * word);
+          add_by_tables<kVectors>({patches.at(word), entries, entries}, passes, row, to, from_zero);
+        };
+        sums.add(integers.at(0, tile, word) + column, block.width, 1, add);
       }
-      finish(strip_of(block, column, 2 * kVectors * kLanes));
+      sums.carry();
+      finish(strip_of(block, column, kVectors * kShortLanes));
     });
   }
 

@@ -69,20 +69,21 @@ class SubsetSums {
     constexpr int kScale = std::countr_zero(sizeof rows_[0]), kFirst = first_row(kField);
     constexpr int kTurn = (first_bit(kField) - kScale) & 31;
     constexpr std::uint32_t kMask = ((1 << kFields[kField]) - 1) << kScale;
-    const std::size_t offset = std::rotr(bits, kTurn) & kMask;
-    return reinterpret_cast<const V*>(reinterpret_cast<const char*>(rows_[kFirst]) + offset);
+    const char* row = reinterpret_cast<const char*>(rows_) + (std::rotr(bits, kTurn) & kMask);
+    asm("" : "+r"(row));  // one address, not an indexed one for each vector
+    return reinterpret_cast<const V*>(row) + kFirst * kVectors;
   }
 
   alignas(64) V rows_[first_row(kFields.size())][kVectors];
 };
 
-// sums[e] is the sum of row(b, v) over the bits b that are set in passes [first, last) of entry e.
+// sums[e] += row(b, v) for each bit b that is set in the first passes of entry e.
 template <int kVectors, typename V, typename Row>
-void sum_by_tables(BitStrings strings, i64 first, i64 last, Row row, V* sums) {
+void add_by_tables(BitStrings strings, i64 passes, Row row, V* sums, bool from_zero) {
   SubsetSums<V, kVectors> tables;
-  for (i64 pass = first; pass < last; ++pass) {
+  for (i64 pass = 0; pass < passes; ++pass) {
     tables.fill([&](int bit, int v) { return row(32 * pass + bit, v); });
-    if (pass == first)
+    if (from_zero && pass == 0)
       tables.template add<true>(strings, pass, sums);
     else
       tables.template add<false>(strings, pass, sums);

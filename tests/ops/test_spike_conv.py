@@ -122,7 +122,15 @@ def test_int8_that_fills_a_cuda_device(inputs, outputs):
     assert torch.equal(int8_conv(weight, rule=neuron.rule())(spikes).words, expected.words)
 
 
-@pytest.mark.parametrize("rate", [0.02, 0.3])  # a CPU adds by rows at one, by tables at the other
+@pytest.mark.parametrize(("stride", "padding"), [(1, 1), (2, 1), (3, 0)])
+def test_input_gradient_of_large_maps(device, stride, padding):
+    """With stride 1, a CPU takes Winograd's way."""
+    spikes = laid_out(random_spikes(2, 2, 32, 27, 30, device=device), "channels_last")
+    weight = torch.randn(48, 32, 3, 3).to(device)
+    assert_matches_reference(lambda *a: ops.spike_conv2d(*a, None, stride, padding), spikes, weight)
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.6])  # a CPU adds by rows at one, by tables at the other
 @pytest.mark.parametrize(("inputs", "outputs", "groups"), [(16, 16, 1), (64, 136, 1), (20, 20, 20)])
 def test_many_blocks_of_pixels(device, inputs, outputs, groups, rate):
     spikes = random_spikes(2, 3, inputs, 17, 23, rate=rate, device=device)

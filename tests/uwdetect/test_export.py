@@ -170,8 +170,8 @@ def tensor(op, name, change):
         (attributes("spike_conv2d", weight="gone"), "no tensor 'gone'"),
         (tensor("spike_conv2d", "weight", lambda x: x[:, :4]), "input channels"),
         (tensor("spike_conv2d", "shift", lambda x: x[:, :4]), "of one shape"),
-        (tensor("conv2d", "weight", lambda x: x / 0), "not finite"),
-        (tensor("conv2d", "weight", lambda x: x.long()), "torch.int64"),
+        (tensor("encode", "weight", lambda x: x / 0), "not finite"),
+        (tensor("encode", "weight", lambda x: x.long()), "torch.int64"),
     ],
 )
 def test_wrong_content_is_refused(spiking_file, tmp_path, edit, cause):

@@ -1,5 +1,6 @@
 """Dense convolution with bias and SiLU, for `freeze` on a CPU. Its reference is `F.conv2d`."""
 
+import functools
 import math
 from typing import Any
 
@@ -29,9 +30,20 @@ def suits(conv: nn.Conv2d) -> bool:
 def arrange(weight: Tensor, stride: int, pixels: int) -> Tensor:
     """`[taps, out / 16, in, 16]`; or Winograd's 36 points, if so many output pixels repay them."""
     if weight.shape[-1] == 3 and stride == 1 and weight.shape[1] % 16 == 0 and pixels >= 256:
-        matrix = torch.tensor(_FILTER_TRANSFORM, dtype=torch.float64) / 24
-        return _in_bands((matrix @ weight.double() @ matrix.T).to(weight.dtype))
+        return to_winograd_points(_in_bands(weight).double()).to(weight.dtype)
     return _in_bands(weight)
+
+
+def to_winograd_points(taps: Tensor, flipped: bool = False) -> Tensor:
+    """From `[9, ...]` to `[36, ...]`."""
+    return (_point_matrix(taps.dtype, flipped) @ taps.flatten(1)).unflatten(1, taps.shape[1:])
+
+
+@functools.cache
+def _point_matrix(dtype: torch.dtype, flipped: bool) -> Tensor:
+    side = torch.tensor(_FILTER_TRANSFORM, dtype=torch.float64, device="cpu") / 24
+    matrix = torch.kron(side, side).to(dtype)
+    return matrix.flip(1) if flipped else matrix
 
 
 def _in_bands(weight: Tensor) -> Tensor:

@@ -9,9 +9,10 @@ from uwkernels.ops.packing.packed import PackedSpikes
 
 def _repeat(x: Tensor, factor: int, height: int) -> Tensor:
     """Repeat along the dimension `height` and the next. An edge stays a view."""
-    spread = x.unsqueeze(height + 2).unsqueeze(height + 1)
-    sizes = [factor if dim in (height + 1, height + 3) else -1 for dim in range(spread.ndim)]
-    return spread.expand(sizes).flatten(height + 2, height + 3).flatten(height, height + 1)
+    for dim in (height + 1, height):  # one by one, since a sum over both at once is slow
+        sizes = [factor if other == dim + 1 else -1 for other in range(x.ndim + 1)]
+        x = x.unsqueeze(dim + 1).expand(sizes).flatten(dim, dim + 1)
+    return x
 
 
 def _repeat_channels_last(x: Tensor, factor: int) -> Tensor:

@@ -11,6 +11,7 @@ from uwkernels.ops.layout import in_layout, new_steps
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.packing import PackedSpikes
 from uwkernels.ops.packing.registration import unpack
+from uwkernels.ops.spike_conv import cpu_transposed
 from uwkernels.ops.spike_conv.geometry import Geometry, own_blocks
 
 
@@ -36,9 +37,12 @@ def _new_input(words: Tensor, grad: Tensor, geometry: Sequence[int], channels_la
 def conv_input_gradient(
     grad: Tensor, words: Tensor, weight: Tensor, geometry: Sequence[int], channels_last: bool
 ) -> Tensor:
-    """It is dense, so it belongs to oneDNN and cuDNN."""
+    """It is dense."""
     template = _new_input(words, grad, geometry, channels_last)
     if grad.numel() == 0:
+        return template
+    if channels_last and cpu_transposed.suits(grad, Geometry(*geometry)):
+        cpu_transposed.input_gradient(grad, weight, Geometry(*geometry), template)
         return template
     size = template.shape
     weight = new_steps(grad, weight.shape, channels_last).copy_(weight)  # cast and laid out at once
@@ -65,10 +69,9 @@ def conv_weight_gradient(
         return weight.new_empty(weight.shape).copy_(_dense(grad, spikes, template, shape, 1))
     merged = backend.kernel_shape(shape)
     rows = grad.movedim(2, -1).contiguous()
-    blocks = own_blocks(
-        backend.weight_gradient(rows, words.contiguous(), merged, weight.shape[0]), shape, merged
-    )
-    return weight.new_empty(blocks.shape).copy_(blocks).view(weight.shape)
+    total = backend.weight_gradient(rows, words.contiguous(), merged, weight.shape[0])
+    blocks = total if merged == shape else own_blocks(total, shape, merged)
+    return blocks.contiguous().to(weight.dtype).view(weight.shape)
 
 
 @fake(conv_weight_gradient)

@@ -19,28 +19,31 @@ def kernel_shape(shape: Geometry) -> Geometry:
     return shape if shape.is_depthwise else shape.merged(8, 16)
 
 
-def _tiles(shape: Geometry, multiple: int = 16) -> tuple[int, int, int]:
-    """A group's tiles of output channels, the 64-bit words in a patch, and a tile's width."""
-    count = ceil_div(shape.group_out, max(native().widest_tile(), multiple))
+def _tiles(shape: Geometry, per_float: int = 1) -> tuple[int, int, int]:
+    """A group's tiles of output channels, the 64-bit words in a patch, and a tile's width.
+
+    Two integer sums take the place of one float.
+    """
+    count = ceil_div(shape.group_out, native().widest_tile() * per_float)
     words = ceil_div(shape.taps * round_up(shape.group_in, 8), 64)
-    return count, words, round_up(ceil_div(shape.group_out, count), multiple)
+    return count, words, round_up(ceil_div(shape.group_out, count), 16 * per_float)
 
 
-def _costs(words: Tensor, shape: Geometry, entries: int) -> tuple[float, float]:
-    """Of adding by rows and by tables, as fractions of multiplying by every weight.
+def _costs(words: Tensor, shape: Geometry, entries: int, per_float: int = 1) -> tuple[float, float]:
+    """Of adding by rows and by tables, as measured fractions of multiplying by every weight.
 
-    Rows cost in proportion to the spikes, plus a mispredicted branch for each word. Tables cost
-    the same at any rate, plus their filling, which so many entries share.
+    Rows cost in proportion to the spikes, and the more the narrower they are. Tables cost the same
+    at any rate, plus their filling, which so many entries share.
     """
     rate = native().bit_density(words.contiguous()) * 32 * words.shape[-1] / shape.in_channels
-    tile = _tiles(shape)[2] / native().widest_tile()
-    return rate * (1 + 0.03 / tile) + 0.1 / tile**0.5, 0.22 + 16 / min(entries, 1600)
+    share = _tiles(shape, per_float)[2] / per_float / native().widest_tile()
+    return rate * max(1, 0.5 / share) + 0.02 + 0.05 / share**0.6, 0.35 + 30 / min(entries, 1600)
 
 
-def _method(words: Tensor, shape: Geometry, entries: int) -> int:
+def _method(words: Tensor, shape: Geometry, entries: int, per_float: int = 1) -> int:
     if shape.is_depthwise:
         return DEPTHWISE
-    by_rows, by_tables = _costs(words, shape, entries)
+    by_rows, by_tables = _costs(words, shape, entries, per_float)
     return BY_ROWS if by_rows < by_tables else BY_TABLES
 
 
@@ -66,7 +69,7 @@ def arrange(weight: Tensor, shape: Geometry, dtype: torch.dtype) -> Tensor:
     floats = weight.to(dtype).float()
     if shape.is_depthwise:
         return F.pad(floats.flatten(2).mT, (0, -shape.groups % 16)).contiguous()
-    count, words, width = _tiles(shape, 32 if dtype == torch.int8 else 16)
+    count, words, width = _tiles(shape, 2 if dtype == torch.int8 else 1)
     arranged = floats.new_empty(weight.shape[0], shape.groups * count, words, 65, width)
     native().arrange_weights(floats.contiguous(), shape, arranged)
     return arranged.to(dtype) if dtype == torch.int8 else arranged
@@ -83,12 +86,12 @@ def convolve(
     out: Tensor,
 ) -> None:
     """`shortcut` is `[T, N, H, W, C]`. `out` takes the currents, or with a `rule` the words."""
-    if arranged.dtype == torch.int8:
-        sums = (None, arranged, shape, BY_TABLES)
-    else:
-        entries = words.shape[:4].numel() // (shape.stride_h * shape.stride_w * len(arranged))
-        sums = (arranged, None, shape, _method(words, shape, entries + 1))
-    operands = (words, *sums, torch.get_num_threads(), scale, shift, widened(shortcut))
+    integers = arranged.dtype == torch.int8
+    entries = words.shape[:4].numel() // (shape.stride_h * shape.stride_w * len(arranged))
+    method = _method(words, shape, entries + 1, 2 if integers else 1)
+    weights = (None, arranged) if integers else (arranged, None)
+    sums = (words, *weights, shape, method, torch.get_num_threads())
+    operands = (*sums, scale, shift, widened(shortcut))
     if rule is not None:
         native().convolve_and_fire(*operands, rule, out)
         return
@@ -114,8 +117,8 @@ def weight_gradient(grad: Tensor, words: Tensor, shape: Geometry, sets: int) -> 
     size = (shares, sets, shape.groups * count, patch_words * 64, width)
     partial = grad.new_zeros(size, dtype=torch.float32)
     native().weight_gradient(widened(grad), words, shape, method, partial)
-    padded = round_up(shape.group_in, 8)
-    rows = (partial.sum(0) if shares > 1 else partial[0])[:, :, : shape.taps * padded]
-    rows = rows.unflatten(2, (shape.kernel_h, shape.kernel_w, padded))[..., : shape.group_in, :]
-    by_output = rows.permute(0, 1, 5, 4, 2, 3).unflatten(1, (shape.groups, count)).flatten(2, 3)
-    return by_output[:, :, : shape.group_out].flatten(1, 2)
+    out = partial.new_empty(
+        sets, shape.out_channels, shape.group_in, shape.kernel_h, shape.kernel_w
+    )
+    native().collect_gradient(partial, shape, out)
+    return out

@@ -1,0 +1,69 @@
+// Between PyTorch's order of weights and the spike convolution's.
+#include "cpu/patches.h"
+#include "cpu/select_rows.h"
+
+namespace uwk::conv {
+
+// For each of an output's weights [in, kh, kw], its bit in a patch.
+inline std::vector<i64> patch_bits(const Geometry& g) {
+  std::vector<i64> bits;
+  for (i64 channel = 0; channel < g.group_in(); ++channel)
+    for (i64 tap = 0; tap < g.taps(); ++tap) bits.push_back(tap * 8 * g.tap_bytes() + channel);
+  return bits;
+}
+
+// From [sets, out, in, kh, kw] to [sets, groups * tiles, words, 65, width].
+void arrange_weights(View<const float> weight, GeometryValues geometry, View<float> arranged) {
+  const auto g = Geometry::from(geometry);
+  const i64 tiles = arranged.size[1], per_group = tiles / g.groups, width = arranged.size[4];
+  const i64 columns = g.group_in() * g.taps(), rows = arranged.size[2] * kRowsPerWord;
+  auto row_of = patch_bits(g);
+  for (i64& bit : row_of) bit += bit / 64;
+  prefer_huge_pages(arranged);
+  parallel_for(arranged.size[0] * tiles, 16384 / (rows * width), [&](i64 begin, i64 end) {
+    for (i64 task = begin; task < end; ++task) {
+      const i64 set = task / tiles, tile = task % tiles, first = tile % per_group * width;
+      const i64 real = std::min(width, g.group_out() - first);
+      float* out = arranged.at(set, tile);
+      if (real < width || columns < 64 * arranged.size[2])
+        std::fill_n(out, rows * width, 0.f);
+      else
+        for (i64 row = 64; row < rows; row += kRowsPerWord)
+          std::fill_n(out + row * width, width, 0.f);
+      scatter_columns(weight.at(set, tile / per_group * g.group_out() + first), columns, real,
+                      columns, [&](i64 column) { return out + row_of[column] * width; });
+    }
+  });
+}
+UWK_KERNEL(arrange_weights);
+
+// Adds up the shares of [shares, sets, groups * tiles, patch bits, width] into [sets, out, in, kh,
+// kw].
+void collect_gradient(View<const float> partial, GeometryValues geometry, View<float> out) {
+  const auto g = Geometry::from(geometry);
+  const i64 tiles = partial.size[2], per_group = tiles / g.groups, width = partial.size[4];
+  const auto bits = patch_bits(g);
+  const i64 columns = bits.size(), squares = ceil_div(columns, kLanes);
+  prefer_huge_pages(out);
+  parallel_for(out.size[0] * tiles * squares, 1024 / width, [&](i64 begin, i64 end) {
+    alignas(Vec) float rows[kLanes * kMostVectors * kLanes];
+    for (i64 task = begin; task < end; ++task) {
+      const i64 set = task / squares / tiles, tile = task / squares % tiles;
+      const i64 column = task % squares * kLanes, count = std::min<i64>(kLanes, columns - column);
+      for (i64 r = 0; r < count; ++r)
+        for (i64 c = 0; c < width; c += kLanes) {
+          Vec sum{};
+          for (i64 share = 0; share < partial.size[0]; ++share)
+            sum += load(partial.at(share, set, tile, bits[column + r], c));
+          store(rows + r * width + c, sum);
+        }
+      const i64 first = tile % per_group * width;
+      float* const to = out.at(set, tile / per_group * g.group_out() + first) + column;
+      scatter_columns(rows, width, count, std::min(width, g.group_out() - first),
+                      [&](i64 c) { return to + c * columns; });
+    }
+  });
+}
+UWK_KERNEL(collect_gradient);
+
+}  // namespace uwk::conv

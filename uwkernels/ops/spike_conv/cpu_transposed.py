@@ -1,0 +1,42 @@
+"""The input's gradient in C++. oneDNN has no Winograd, and faults its output in page by page."""
+
+import torch
+from torch import Tensor
+
+from uwkernels.backends import native
+from uwkernels.ops.dense_conv import to_winograd_points
+from uwkernels.ops.sizes import ceil_div
+from uwkernels.ops.spike_conv.geometry import Geometry
+
+
+def suits(grad: Tensor, shape: Geometry) -> bool:
+    """PyTorch's kernels may have wider vectors than our baseline ones, and have bfloat16."""
+    floats = grad.is_cpu and grad.dtype == torch.float32 and native().widest_tile() > 32
+    return floats and shape.groups == 1 and shape.stride_h * shape.stride_w <= 16
+
+
+def _repays_winograd(out: Tensor, shape: Geometry) -> bool:
+    images, height, width, _ = out.shape
+    tiles = images * ceil_div(height, 4) * ceil_div(width, 4)
+    return (
+        shape[2:10] == (3, 3, 1, 1, 1, 1, 1, 1)
+        and shape.in_channels % 16 == shape.out_channels % 16 == 0
+        and 9 * images * height * width > 36 * (1.5 * tiles + 100)  # the weights cost 100 tiles
+    )
+
+
+def input_gradient(grad: Tensor, weight: Tensor, shape: Geometry, out: Tensor) -> None:
+    """Fill `out`, which is channels-last. `weight` has a leading dimension of 1 or T."""
+    arranged = grad.new_empty(shape.taps, ceil_div(shape.in_channels, 16), shape.out_channels, 16)
+    rows = grad.movedim(2, -1)
+    rows = rows if rows.stride(4) == 1 else rows.contiguous()
+    sets = len(weight)
+    for given, weights, found in zip(
+        rows.chunk(sets), weight.float(), out.movedim(2, -1).chunk(sets), strict=True
+    ):
+        given, found = given.flatten(0, 1), found.flatten(0, 1)
+        native().arrange_transposed(weights.contiguous(), arranged)
+        if _repays_winograd(found, shape):
+            native().winograd_conv(given, to_winograd_points(arranged, True), None, False, found)
+        else:
+            native().transposed_conv(given, arranged, shape, found)
