@@ -131,6 +131,8 @@ def plain_wtconv(layer, x):
         y = F.conv_transpose2d(filtered, layer.iwt_filter, stride=2, groups=x.shape[1])
         return y[:, :, :height, :width]
 
+    if layer.base_conv is None:
+        return cascade(x, 0)
     return layer.base_conv(x) * layer.base_scale.weight + cascade(x, 0)
 
 
@@ -151,7 +153,7 @@ def without_our_kernels(model, make_neuron=PlainIF):
             setattr(module, name, convert(child))
         return module
 
-    device = next(model.parameters()).device
+    device = next(model.parameters(), torch.empty(0)).device
     return convert(copy.deepcopy(model)).to(device).train(model.training)
 
 

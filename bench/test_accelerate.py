@@ -15,12 +15,12 @@ PEERS = ["SpikingJelly", "SpikingJelly, channels-last", "SpikingJelly, compiled"
 
 def settled_model(name, device):
     """The model, a sequence that shows it each image at every step, and a note on them."""
-    pictures, source = images(16 if device.type == "cuda" else 4, SIDE)
+    pictures = images(16 if device.type == "cuda" else 4, SIDE)
     x = ((pictures * 32).round() / 32).to(device).repeat(STEPS, 1, 1, 1, 1)
     model = multi_step(MODELS[name](spiking_neuron=neuron.IFNode, num_classes=10)).to(device)
     rate = firing_rate(settle(model, x), x)
     assert rate >= 0.1
-    return model, x, f"{source} images, {rate:.1%} firing"
+    return model, x, f"{rate:.0%} firing"
 
 
 @torch.no_grad()

@@ -7,66 +7,70 @@
 
 namespace uwk::conv {
 
-// Walks the windows of output pixels, which count on through the images and the steps.
-class Windows {
- public:
-  Windows(View<const Word> words, const Geometry& shape, i64 pixel)
-      : g_(shape),
-        height_(words.size[2]),
-        width_(words.size[3]),
-        pitch_(4 * words.size[4]),
-        out_h_(shape.out_h(height_)),
-        out_w_(shape.out_w(width_)),
-        y_(pixel / out_w_ % out_h_),
-        x_(pixel % out_w_),
-        image_(reinterpret_cast<const std::uint8_t*>(words.data) +
-               pixel / out_w_ / out_h_ * height_ * width_ * pitch_) {}
+// Output pixels in one row, at one step.
+struct Stretch {
+  const std::uint8_t* image;  // the input's bits
+  i64 height, width, pitch;
+  i64 top, left, length;  // where the first window starts
 
-  // Calls see(tap, the input pixel's bits) for each tap inside the image, and moves on.
-  template <typename See>
-  UWK_INLINE void next(See see) {
-    const i64 top = y_ * g_.stride_h - g_.pad_h, left = x_ * g_.stride_w - g_.pad_w;
-    for (i64 ky = 0, y = top; ky < g_.kernel_h; ++ky, y += g_.dilation_h) {
-      if (u64(y) >= u64(height_)) continue;
-      const std::uint8_t* row = image_ + y * width_ * pitch_;
-      for (i64 kx = 0, x = left; kx < g_.kernel_w; ++kx, x += g_.dilation_w)
-        if (u64(x) < u64(width_)) see(ky * g_.kernel_w + kx, row + x * pitch_);
-    }
-    if (++x_ < out_w_) return;
-    x_ = 0;
-    if (++y_ < out_h_) return;
-    y_ = 0;
-    image_ += height_ * width_ * pitch_;
+  // The lowest bits are those of the vector at `channel`. Outside the image they are 0.
+  UWK_INLINE Word bits(i64 y, i64 x, u64 channel) const {
+    if (u64(y) >= u64(height) || u64(x) >= u64(width)) return 0;
+    std::conditional_t<kLanes == 16, std::uint16_t, std::uint8_t> part;
+    std::memcpy(&part, image + (y * width + x) * pitch + channel / 8, sizeof part);
+    return kLanes < 8 ? part >> channel % 8 : part;
   }
-
- private:
-  const Geometry g_;
-  const i64 height_, width_, pitch_, out_h_, out_w_;
-  i64 y_, x_;
-  const std::uint8_t* image_;
 };
 
-// Those of vector v, in the lowest places.
-UWK_INLINE Word vector_bits(const std::uint8_t* bits, int v) {
-  std::conditional_t<kLanes == 16, std::uint16_t, std::uint8_t> part;
-  std::memcpy(&part, bits + v * kLanes / 8, sizeof part);
-  return part >> v * kLanes % 8;
+// Calls body(pixels before it, stretch). Pixels count on through the images and the steps.
+template <typename Body>
+UWK_INLINE void for_each_stretch(View<const Word> words, const Geometry& g, i64 first, i64 count,
+                                 Body body) {
+  const i64 height = words.size[2], width = words.size[3], pitch = 4 * words.size[4];
+  const i64 out_h = g.out_h(height), out_w = g.out_w(width);
+  for (i64 p = 0, length; p < count; p += length) {
+    const i64 line = (first + p) / out_w, x = (first + p) % out_w;
+    const auto* image =
+        reinterpret_cast<const std::uint8_t*>(words.data) + line / out_h * height * width * pitch;
+    length = std::min(out_w - x, count - p);
+    body(p, Stretch{image, height, width, pitch, line % out_h * g.stride_h - g.pad_h,
+                    x * g.stride_w - g.pad_w, length});
+  }
 }
 
-// `weights` is [taps, stride] and `sums` is [pixels, kVectors], for the channels from `channel`.
-template <int kVectors>
-void sum_depthwise(Windows windows, i64 pixels, i64 channel, const float* weights, i64 stride,
-                   float* sums) {
-  for (i64 p = 0; p < pixels; ++p) {
-    Vec sum[kVectors] = {};
-    windows.next([&](i64 tap, const std::uint8_t* bits) {
-      const float* row = weights + tap * stride + channel;
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v)
-        sum[v] = add_where(vector_bits(bits + channel / 8, v), sum[v], load(row + v * kLanes));
+// Calls see(tap, a function from a pixel of the stretch to its bits at that tap).
+template <typename See>
+UWK_INLINE void for_each_tap(const Stretch s, const Geometry& g, i64 channel, See see) {
+  for (i64 tap = 0, stride = g.stride_w; tap < g.taps(); ++tap) {
+    const i64 y = s.top + tap / g.kernel_w * g.dilation_h;
+    const i64 x = s.left + tap % g.kernel_w * g.dilation_w;
+    see(tap, [=](i64 p) { return s.bits(y, x + p * stride, channel); });
+  }
+}
+
+// A vector of channels. Rows of `weights`, one for each tap, and of `sums` lie so far apart.
+inline void sum_depthwise(const Stretch s, const Geometry& g, i64 channel, const float* weights,
+                          i64 weights_apart, float* sums, i64 sums_apart) {
+  if (g.kernel_h != 3 || g.kernel_w != 3 || g.stride_w != 1 || g.dilation_w != 1)
+    return for_each_tap(s, g, channel, [=](i64 tap, auto bits) {
+      const Vec weight = load(weights + tap * weights_apart);
+      for (i64 p = 0; p < s.length; ++p) {
+        float* const sum = sums + p * sums_apart;
+        store(sum, add_where(bits(p), tap ? load(sum) : Vec{}, weight));
+      }
     });
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) store(sums + (p * kVectors + v) * kLanes, sum[v]);
+  // The usual case: each column of bits is read once, and serves three windows.
+  Vec filter[3][3], windows[3] = {};
+  for (int tap = 0; tap < 9; ++tap) filter[tap / 3][tap % 3] = load(weights + tap * weights_apart);
+  const i64 down = g.dilation_h;
+  for (i64 x = 0; x < s.length + 2; ++x) {
+    windows[2] = windows[1], windows[1] = windows[0], windows[0] = Vec{};
+#pragma GCC unroll 3
+    for (int ky = 0; ky < 3; ++ky) {
+      const Word bits = s.bits(s.top + ky * down, s.left + x, channel);
+      for (int kx = 0; kx < 3; ++kx) windows[kx] = add_where(bits, windows[kx], filter[ky][kx]);
+    }
+    if (x >= 2) store(sums + (x - 2) * sums_apart, windows[2]);
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include "bits.h"
 #include "cpu/kernel.h"
+#include "cpu/simd.h"
 
 namespace uwk::conv {
 
@@ -23,9 +24,9 @@ struct Geometry {
   i64 taps() const { return kernel_h * kernel_w; }
   i64 group_in() const { return in_channels / groups; }
   i64 group_out() const { return out_channels / groups; }
-  i64 tap_bytes() const { return ceil_div(group_in(), 8); }
-  i64 patch_words() const { return ceil_div(taps() * tap_bytes(), 8); }
-  i64 patch_halves() const { return ceil_div(taps() * tap_bytes(), 4); }
+  i64 patch_bits() const { return taps() * group_in(); }
+  i64 patch_words() const { return ceil_div(patch_bits(), 64); }
+  i64 patch_halves() const { return ceil_div(patch_bits(), 32); }
   i64 out_h(i64 h) const {
     return (h + 2 * pad_h - dilation_h * (kernel_h - 1) - 1) / stride_h + 1;
   }
@@ -35,7 +36,8 @@ struct Geometry {
 };
 
 // The patches of up to `capacity` entries: an entry is an output pixel at a step. A patch is the
-// group's channels at each tap in turn, in whole bytes. Word w of entry e is at(w)[e].
+// group's channels at each tap in turn. Word w of entry e is at(w)[e]. Several groups must
+// each have whole bytes.
 class Patches {
  public:
   // `words` is contiguous, of shape [T, N, H, W, words].
@@ -49,12 +51,16 @@ class Patches {
   // and on into the next steps.
   void gather(i64 group, i64 first, i64 pixels, i64 steps, i64 spacing) {
     const i64 out_h = shape_.out_h(words_.size[2]), out_w = shape_.out_w(words_.size[3]);
-    const i64 bytes = shape_.tap_bytes();
+    const i64 bytes = shape_.group_in() / 8;
+    const bool tight = shape_.groups == 1 && shape_.in_channels % 32;
+    if (tight) std::fill(bits_.begin(), bits_.end(), 0);
     for (i64 p = 0; p < pixels;) {
       const i64 line = (first + p) / out_w, x = (first + p) % out_w;
       const Segment segment{group, line / out_h, line % out_h, x, std::min(out_w - x, pixels - p),
                             p,     steps,        spacing};
-      if (bytes % 8 == 0)
+      if (tight)
+        shift_in(segment);
+      else if (bytes % 8 == 0)
         copy<u64>(segment);
       else if (bytes % 4 == 0)
         copy<std::uint32_t>(segment);
@@ -72,34 +78,75 @@ class Patches {
     i64 group, image, y, x, length, entry, steps, spacing;
   };
 
-  template <typename Unit>
-  void copy(const Segment s) {
+  // Calls body(tap, begin, end, the index in `words_` of pixel 0's input). At that tap, only the
+  // pixels from `begin` to `end` lie inside the image.
+  template <typename Body>
+  UWK_INLINE void for_each_tap(const Segment s, Body body) const {
     const Geometry g = shape_;
-    const i64 height = words_.size[2], width = words_.size[3], pixel_bytes = 4 * words_.size[4];
-    const i64 step_bytes = words_.size[1] * height * width * pixel_bytes;
-    const i64 hop = g.stride_w * pixel_bytes, tap_bytes = g.tap_bytes();
-    const auto* source = reinterpret_cast<const char*>(words_.data) + s.group * tap_bytes;
+    const i64 height = words_.size[2], width = words_.size[3];
     for (i64 kx = 0; kx < g.kernel_w; ++kx) {
       const i64 x = s.x * g.stride_w - g.pad_w + kx * g.dilation_w;
       const i64 begin = std::clamp<i64>(ceil_div(-x, g.stride_w), 0, s.length);
       const i64 inside = std::clamp<i64>(ceil_div(width - x, g.stride_w), begin, s.length);
       for (i64 ky = 0; ky < g.kernel_h; ++ky) {
         const i64 y = s.y * g.stride_h - g.pad_h + ky * g.dilation_h;
-        const i64 end = 0 <= y && y < height ? inside : begin;
-        const i64 corner = ((s.image * height + y) * width + x) * pixel_bytes;
-        for (i64 byte = 0; byte < tap_bytes; byte += sizeof(Unit)) {
-          const i64 place = (ky * g.kernel_w + kx) * tap_bytes + byte;
-          char* to = reinterpret_cast<char*>(at(place / 8) + s.entry) + place % 8;
-          for (i64 t = 0; t < s.steps; ++t, to += 8 * s.spacing) {
-            const i64 from = corner + t * step_bytes + byte;
-            for (i64 p = 0; p < begin; ++p) std::memset(to + 8 * p, 0, sizeof(Unit));
-            for (i64 p = begin; p < end; ++p)
-              std::memcpy(to + 8 * p, source + (from + p * hop), sizeof(Unit));
-            for (i64 p = end; p < s.length; ++p) std::memset(to + 8 * p, 0, sizeof(Unit));
-          }
-        }
+        body(ky * g.kernel_w + kx, begin, 0 <= y && y < height ? inside : begin,
+             ((s.image * height + y) * width + x) * words_.size[4]);
       }
     }
+  }
+
+  i64 step_words() const { return words_.numel() / words_.size[0]; }
+
+  template <typename Unit>
+  void copy(const Segment s) {
+    const i64 hop = 4 * shape_.stride_w * words_.size[4], tap_bytes = shape_.group_in() / 8;
+    const i64 step_bytes = 4 * step_words();
+    const auto* source = reinterpret_cast<const char*>(words_.data) + s.group * tap_bytes;
+    for_each_tap(s, [&](i64 tap, i64 begin, i64 end, i64 corner) {
+      for (i64 byte = 0; byte < tap_bytes; byte += sizeof(Unit)) {
+        const i64 place = tap * tap_bytes + byte;
+        char* to = reinterpret_cast<char*>(at(place / 8) + s.entry) + place % 8;
+        for (i64 t = 0; t < s.steps; ++t, to += 8 * s.spacing) {
+          const i64 from = 4 * corner + t * step_bytes + byte;
+          for (i64 p = 0; p < begin; ++p) std::memset(to + 8 * p, 0, sizeof(Unit));
+          for (i64 p = begin; p < end; ++p)
+            std::memcpy(to + 8 * p, source + (from + p * hop), sizeof(Unit));
+          for (i64 p = end; p < s.length; ++p) std::memset(to + 8 * p, 0, sizeof(Unit));
+        }
+      }
+    });
+  }
+
+  // to[p] |= from[p * hop], moved left by `by` bits, or right if that is negative.
+  template <typename Hop>
+  UWK_INLINE static void merge(const Word* from, Hop hop, Word mask, int by, i64 count, u64* to) {
+    const int left = std::max(by, 0), right = std::max(-by, 0);
+    for (i64 p = 0; p < count; ++p) to[p] |= u64{from[p * hop] & mask} << left >> right;
+  }
+
+  // For channels that do not fill their words: the taps follow each other with no gap.
+  void shift_in(const Segment s) {
+    const i64 channels = shape_.in_channels, hop = shape_.stride_w * words_.size[4];
+    const i64 step = step_words();
+    for_each_tap(s, [&](i64 tap, i64 begin, i64 end, i64 corner) {
+      for (i64 c = 0; c < channels && begin < end; c += 32) {
+        const i64 place = tap * channels + c, last = place + std::min<i64>(32, channels - c) - 1;
+        const Word mask = channel_mask(channels, c / 32);
+        for (i64 word = place / 64; word <= last / 64; ++word)
+          for (i64 t = 0; t < s.steps; ++t) {
+            const Word* const from = words_.data + (corner + t * step + c / 32 + begin * hop);
+            u64* const to = at(word) + s.entry + t * s.spacing + begin;
+            const int by = place - 64 * word;
+            if (hop == 1)  // which the compiler can then vectorise
+              merge(from, std::integral_constant<i64, 1>{}, mask, by, end - begin, to);
+            else if (hop == 2)
+              merge(from, std::integral_constant<i64, 2>{}, mask, by, end - begin, to);
+            else
+              merge(from, hop, mask, by, end - begin, to);
+          }
+      }
+    });
   }
 
   View<const Word> words_;

@@ -1,4 +1,6 @@
 // SeBN's sums, and the scale and shift that serve both its passes.
+#include <numeric>
+
 #include "cpu/grid.h"
 
 namespace uwk::sebn {
@@ -46,9 +48,38 @@ void gradient_sums(In x, In grad, bool channels_last, View<float> out) {
 }
 UWK_KERNEL(gradient_sums);
 
+// Dense channels-last rows as one line, along which the tables repeat: narrow rows waste no lanes.
+void affine_on_line(In x, In scale, In shift, In other, In other_scale, View<float> out) {
+  const i64 channels = x.size[3], period = std::lcm<i64>(channels, 4 * kLanes);
+  const i64 length = x.size[2] * channels, periods = ceil_div(length, period);
+  parallel_for(x.size[0] * periods, 32768 / period, [&](i64 begin, i64 end) {
+    float* const tables = scratch(3 * period);
+    for (i64 t = begin / periods; t * periods < end; ++t) {
+      for (i64 i = 0; i < period; i += channels) {
+        std::copy_n(scale.at(t), channels, tables + i);
+        std::copy_n(shift.at(t), channels, tables + period + i);
+        if (other) std::copy_n(other_scale.at(t), channels, tables + 2 * period + i);
+      }
+      const float *const values = x.at(t), *const others = other ? other.at(t) : nullptr;
+      float* const to = out.at(t);
+      const i64 last = std::min((end - t * periods) * period, length);
+      for (i64 i = std::max<i64>(begin - t * periods, 0) * period, c = 0; i < last; i += kLanes) {
+        Vec y = load(values + i, last - i) * load(tables + c) + load(tables + period + c);
+        if (others) y = fma(load(others + i, last - i), load(tables + 2 * period + c), y);
+        store(to + i, y, last - i);
+        c = c + kLanes < period ? c + kLanes : 0;
+      }
+    }
+  });
+}
+
 void affine(In x, In scale, In shift, In other, In other_scale, bool channels_last,
             View<float> out) {
   prefer_huge_pages(out);
+  const i64 channels = x.size[3];
+  if (channels_last && 0 < channels && channels <= 128 && x.stride[2] == channels &&
+      (!other || other.stride[2] == channels))
+    return affine_on_line(x, scale, shift, other, other_scale, out);
   Tiles(x.size, channels_last).for_each_run([&](const Run run) {
     for (i64 t = 0; t < x.size[0]; ++t) {
       const float *values = run.in(x, t), *scales = run.row(scale, t), *shifts = run.row(shift, t);

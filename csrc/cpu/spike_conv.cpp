@@ -6,8 +6,6 @@ namespace uwk::conv {
 
 using In = View<const float>;
 
-constexpr i64 kWidestTile = IntegerSums::kWidest;  // of any type, on any instruction set
-
 i64 widest_tile() { return kMostVectors * kLanes; }
 UWK_KERNEL(widest_tile);
 
@@ -15,23 +13,26 @@ UWK_KERNEL(widest_tile);
 struct Epilogue {
   In scale, shift, shortcut;
 
-  // Calls take(pixel, channel, current) for a block's vectors at step t.
+  // Calls take(pixel, channel, lanes, current) for a block's vectors at step t.
   template <typename Take>
   UWK_INLINE void currents(const Block block, i64 t, Take take) const {
     const i64 stride = shortcut ? shortcut.size[4] : 0;
     const float* added = shortcut ? shortcut.at(t) + block.first_pixel * stride : nullptr;
-    Vec factors[kWidestTile / kLanes], offsets[kWidestTile / kLanes];
-    for (i64 c = 0; c < block.channels; c += kLanes) {
-      const i64 channel = block.first_channel + c, lanes = block.channels - c;
-      factors[c / kLanes] = scale ? load(scale.at(t) + channel, lanes) : splat(1);
-      offsets[c / kLanes] = shift ? load(shift.at(t) + channel, lanes) : Vec{};
-    }
-    for (i64 p = 0; p < block.pixels; ++p)
-      for (i64 i = 0, c = 0; c < block.channels; ++i, c += kLanes) {
-        Vec current = load(block.at(t, p) + c) * factors[i] + offsets[i];
-        if (added)
-          current += load(added + p * stride + block.first_channel + c, block.channels - c);
-        take(p, c, current);
+    constexpr i64 kTogether = 32;  // pixels: few, so that memory is still crossed in order
+    for (i64 first = 0; first < block.pixels; first += kTogether)
+      for (i64 c = 0; c < block.channels; c += kLanes) {
+        const i64 channel = block.first_channel + c,
+                  end = std::min(first + kTogether, block.pixels);
+        const auto each = [&](i64 lanes) __attribute__((always_inline)) {
+          const Vec factor = scale ? load(scale.at(t) + channel, lanes) : splat(1);
+          const Vec offset = shift ? load(shift.at(t) + channel, lanes) : Vec{};
+          for (i64 p = first; p < end; ++p) {
+            Vec current = load(block.at(t, p) + c) * factor + offset;
+            if (added) current += load(added + p * stride + channel, lanes);
+            take(p, c, lanes, current);
+          }
+        };
+        block.channels - c >= kLanes ? each(kLanes) : each(block.channels - c);
       }
   }
 };
@@ -47,13 +48,14 @@ void convolve(View<const Word> words, In floats, View<const std::int8_t> integer
     for (i64 t = 0; t < conv.steps(); ++t) {
       if (channels_last) {
         float* to = out.at(t, 0, block.first_pixel, block.first_channel);
-        epilogue.currents(block, t, [=, stride = out.size[3]](i64 p, i64 c, Vec current) {
-          store(to + p * stride + c, current, block.channels - c);
-        });
+        epilogue.currents(block, t,
+                          [=, stride = out.size[3]](i64 p, i64 c, i64 lanes, Vec current) {
+                            store(to + p * stride + c, current, lanes);
+                          });
         continue;
       }
-      epilogue.currents(block, t,
-                        [&](i64 p, i64 c, Vec current) { store(block.at(t, p) + c, current); });
+      epilogue.currents(
+          block, t, [&](i64 p, i64 c, i64, Vec current) { store(block.at(t, p) + c, current); });
       const i64 area = out.size[2];
       for (i64 p = 0, count; p < block.pixels; p += count) {
         const i64 pixel = block.first_pixel + p;
@@ -81,11 +83,11 @@ void convolve_and_fire(View<const Word> words, In floats, View<const std::int8_t
       auto* to = reinterpret_cast<std::uint8_t*>(out.at(t)) + block.first_pixel * pixel_bytes +
                  block.first_channel / 8;
       // The first step's sums are done with by then, so their place keeps the potentials.
-      epilogue.currents(block, t, [=](i64 p, i64 c, Vec current) {
+      epilogue.currents(block, t, [=](i64 p, i64 c, i64 lanes, Vec current) {
         float* v = block.at(0, p) + c;
         const Vec charged = cell.charge(t ? load(v) : splat(cell.rest), current);
         store(v, cell.discharge(charged));
-        const Word bits = cell.spike_bits(charged) & channel_mask(block.channels - c, 0);
+        const Word bits = cell.spike_bits(charged) & channel_mask(lanes, 0);
         put_spikes(to + p * pixel_bytes, c, bits);
       });
     }

@@ -105,7 +105,8 @@ void weight_gradient(View<const float> grad, View<const Word> words, GeometryVal
         const i64 count = std::min(patches.kPixels, end - first);
         const float* rows = grad.data + first * g.out_channels + group * g.group_out() + column;
         BitStrings strings = patches.gather(group, first, count);
-        strings.entries = 8 * g.taps() * g.tap_bytes();  // the rest of the last word is 0
+        // The rest of the last word is 0.
+        strings.entries = ceil_div(g.patch_bits(), kEntryMultiple) * kEntryMultiple;
         add(strings, {rows, count, channels, g.out_channels}, partial.at(part, set, tile), width);
       }
     };
@@ -127,14 +128,17 @@ void depthwise_gradient(View<const float> grad, View<const Word> words, Geometry
       const i64 end = set * pixels + std::min((part + 1) * share, pixels);
       for (i64 first = set * pixels + part * share; first < end; first += kSpan) {
         std::fill_n(sums, floats, 0.f);
-        Windows windows(words, g, first);
-        for (i64 p = first; p < std::min(first + kSpan, end); ++p)
-          windows.next([=, row = grad.data + p * channels](i64 tap, const std::uint8_t* bits) {
-            float* const to = sums + tap * width;
-            for (i64 c = 0; c < channels; c += kLanes)
-              store(to + c, add_where(vector_bits(bits, c / kLanes), load(to + c),
-                                      load(row + c, channels - c)));
-          });
+        for_each_stretch(words, g, first, std::min(kSpan, end - first), [&](i64 before, Stretch s) {
+          for (i64 c = 0; c < channels; c += kLanes) {
+            const float* const rows = grad.data + (first + before) * channels + c;
+            for_each_tap(s, g, c, [=](i64 tap, auto bits) {
+              Vec sum{};
+              for (i64 p = 0; p < s.length; ++p)
+                sum = add_where(bits(p), sum, load(rows + p * channels, channels - c));
+              store(sums + tap * width + c, load(sums + tap * width + c) + sum);
+            });
+          }
+        });
         float* const out = partial.at(part, set);
         for (i64 i = 0; i < floats; ++i) out[i] += sums[i];
       }

@@ -83,7 +83,7 @@ struct SpikeSums {
   template <typename Add>
   void for_each_chunk(i64 chunk, Add add) const {
     // The same channels at tap after tap: their bits repeat, and the CPU learns where loops end.
-    const i64 period = shape.tap_bytes() % (8 * chunk) ? chunk : shape.tap_bytes() / 8;
+    const i64 period = shape.group_in() % (64 * chunk) ? chunk : shape.group_in() / 64;
     for (i64 first = 0; first < period; first += chunk)
       for (i64 word = first; word < shape.patch_words(); word += period)
         add(word, std::min(chunk, shape.patch_words() - word));
@@ -157,23 +157,25 @@ struct SpikeSums {
   }
 
   void run_depthwise(const Finish& finish) const {
-    static constexpr decltype(&sum_depthwise<1>) kByVectors[] = {
-        sum_depthwise<1>, sum_depthwise<2>, sum_depthwise<3>, sum_depthwise<4>,
-        sum_depthwise<5>, sum_depthwise<6>, sum_depthwise<7>, sum_depthwise<8>};
-    constexpr i64 kTile = kMostVectors * kLanes;
-    const i64 channels = shape.out_channels, spacing = block_pixels(64 / steps(), 1);
+    constexpr i64 kTile = 64;
+    const i64 channels = shape.out_channels, spacing = block_pixels(256 / steps(), 1);
     parallel_for(ceil_div(pixels(), spacing), 4, [&](i64 begin, i64 end) {
       float* const sums = scratch(spacing * steps() * kTile);
       for (i64 first = begin * spacing; first < end * spacing; first += spacing)
         for (i64 channel = 0; channel < channels; channel += kTile) {
-          const i64 count = std::min(kTile, channels - channel), vectors = ceil_div(count, kLanes);
+          const i64 count = std::min(kTile, channels - channel),
+                    width = ceil_div(count, kLanes) * kLanes;
           const Block block{
-              first,           std::min(spacing, pixels() - first), channel, count, sums, spacing,
-              vectors * kLanes};
-          for (i64 t = 0; t < steps(); ++t)
-            kByVectors[vectors - 1](Windows(words, shape, t * pixels() + first), block.pixels,
-                                    channel, floats.at(floats.size[0] > 1 ? t : 0), floats.size[2],
-                                    block.at(t, 0));
+              first, std::min(spacing, pixels() - first), channel, count, sums, spacing, width};
+          for (i64 t = 0; t < steps(); ++t) {
+            const float* const weights = floats.at(floats.size[0] > 1 ? t : 0) + channel;
+            for_each_stretch(words, shape, t * pixels() + first, block.pixels,
+                             [&](i64 p, Stretch s) {
+                               for (i64 c = 0; c < count; c += kLanes)
+                                 sum_depthwise(s, shape, channel + c, weights + c, floats.size[2],
+                                               block.at(t, p) + c, width);
+                             });
+          }
           finish(block);
         }
     });

@@ -8,7 +8,7 @@ namespace uwk::conv {
 inline std::vector<i64> patch_bits(const Geometry& g) {
   std::vector<i64> bits;
   for (i64 channel = 0; channel < g.group_in(); ++channel)
-    for (i64 tap = 0; tap < g.taps(); ++tap) bits.push_back(tap * 8 * g.tap_bytes() + channel);
+    for (i64 tap = 0; tap < g.taps(); ++tap) bits.push_back(tap * g.group_in() + channel);
   return bits;
 }
 

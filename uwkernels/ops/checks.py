@@ -37,10 +37,14 @@ def check_operand(
     check_device(op, name, x, device)
 
 
+def _is_size(n: Any, least: int) -> bool:
+    return (type(n) is int or isinstance(n, Integral)) and least <= int(n) < 2**24
+
+
 def as_pair(op: str, name: str, value: int | Sequence[int], least: int) -> tuple[int, int]:
     """A size given once, or for height and width."""
-    pair: Any = tuple(value) if isinstance(value, tuple | list) else (value, value)
-    if len(pair) != 2 or not all(isinstance(n, Integral) and least <= int(n) < 2**24 for n in pair):
+    pair: Any = value if isinstance(value, (tuple, list)) else (value, value)
+    if len(pair) != 2 or not (_is_size(pair[0], least) and _is_size(pair[1], least)):
         raise ValueError(
             f"{op}: expected {name} to be one or two integers from {least} to 2**24, got {value!r}"
         )

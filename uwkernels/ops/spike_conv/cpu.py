@@ -25,7 +25,7 @@ def _tiles(shape: Geometry, per_float: int = 1) -> tuple[int, int, int]:
     Two integer sums take the place of one float.
     """
     count = ceil_div(shape.group_out, native().widest_tile() * per_float)
-    words = ceil_div(shape.taps * round_up(shape.group_in, 8), 64)
+    words = ceil_div(shape.taps * shape.group_in, 64)
     return count, words, round_up(ceil_div(shape.group_out, count), 16 * per_float)
 
 
