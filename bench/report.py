@@ -23,7 +23,8 @@ def read(path):
     """For each piece of work, what each contender measured."""
     works = collections.defaultdict(dict)
     for benchmark in json.loads(Path(path).read_text())["benchmarks"]:
-        works[benchmark["group"]][benchmark["extra_info"]["who"]] = benchmark["extra_info"]
+        if figures := benchmark["extra_info"]:
+            works[benchmark["group"]][figures["who"]] = figures
     return works
 
 

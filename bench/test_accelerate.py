@@ -75,7 +75,7 @@ def test_inference(measure, device, name, who):
     measure(f"{name} inference, T={STEPS}, batch {x.shape[1]}", who, run, note=note, rounds=5)
 
 
-@pytest.mark.parametrize("who", ["ours", "ours, compiled", *PEERS])
+@pytest.mark.parametrize("who", ["ours", *PEERS])
 @pytest.mark.parametrize("name", MODELS)
 def test_training_step(measure, device, name, who):
     model, x, note = settled_model(name, device)

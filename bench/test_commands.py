@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from uwdetect import Detector, InputError, checkpoint
+from uwdetect import Detector, checkpoint
 from uwdetect.config import model_config
 from uwdetect.images import write_image
 from uwdetect.inference import as_input
@@ -17,7 +17,7 @@ from uwdetect.network import Network
 from uwdetect.scenes import ANIMALS, make_scene
 from uwdetect.sources import prepare
 
-PHOTOS, SIZE, ROUNDS = 100, 320, 3
+PHOTOS, SIZE, ROUNDS = 100, 320, 2
 MODELS = ["suyolo", "wavedet"]
 
 # Each prints its peak memory last. A child's ru_maxrss would start from its parent's.
@@ -70,7 +70,7 @@ def model(request, photos, tmp_path_factory):
     ("who", "arguments"),
     [
         ("ours", ["-m", "uwdetect", "--help"]),
-        ("importing the detector", ["-c", "from uwdetect import Detector"]),
+        ("ours, importing the detector", ["-c", "from uwdetect import Detector"]),
         ("importing torch alone", ["-c", "import torch"]),
     ],
 )
@@ -79,7 +79,7 @@ def test_start_up(measure, who, arguments):
 
 
 @pytest.mark.parametrize(
-    ("who", "flag"), [("ours", "--pictures"), ("no pictures", "--no-pictures")]
+    ("who", "flag"), [("ours", "--pictures"), ("ours, no pictures", "--no-pictures")]
 )
 def test_folder(measure, model, photos, tmp_path, who, flag):
     options = ["--model", model, "--out", tmp_path / "out", "--device", "cpu", flag]
@@ -95,14 +95,13 @@ def test_first_detection(measure, model, photos, tmp_path, kind):
         path, script = Detector.load(model, device="cpu").export(tmp_path / "a.onnx"), DETECT_ONNX
     elif kind != "checkpoint":
         detector = Detector.load(model, device="cpu", precision="int8" if kind == "int8" else None)
-        try:
-            path = detector.export(tmp_path / "a.safetensors")
-        except InputError as error:
-            pytest.skip(str(error))
+        path = detector.export(tmp_path / "a.safetensors")
 
     def run():
         return python("-c", script + PEAK, path, photos / "000.jpg")
 
     note = f"peak {int(run()) / 1024:.0f} MiB, file {path.stat().st_size / 2**20:.1f} MiB"
-    who = "ours" if kind == "frozen" else kind
-    measure(f"first detection, {model.stem}; ours is frozen", who, run, note=note, rounds=ROUNDS)
+    who = {"frozen": "ours", "ONNX Runtime": kind}.get(kind, f"ours, {kind}")
+    measure(
+        f"first detection, {model.stem}, from a frozen file", who, run, note=note, rounds=ROUNDS
+    )

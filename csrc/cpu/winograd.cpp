@@ -6,26 +6,30 @@ namespace uwk::dense {
 
 constexpr int kPoints = 36;
 
+// The points are 0, a, -a, b, -b and infinity. With 1 and 2, errors would be three times as large.
+constexpr float kA = 0.625f, kB = 1.5f, kAA = kA * kA, kBB = kB * kB;
+
 // Six values that lie `step` apart, in place.
 UWK_INLINE void to_points(Vec* d, int step) {
   const Vec d0 = d[0], d1 = d[step], d2 = d[2 * step], d3 = d[3 * step], d4 = d[4 * step];
-  const Vec a = fma(splat(-4), d2, d4), b = fma(splat(-4), d1, d3), c = d4 - d2, e = d3 - d1;
-  d[0] = fma(splat(4), d0 - d2, c);
-  d[step] = a + b;
-  d[2 * step] = a - b;
-  d[3 * step] = fma(splat(2), e, c);
-  d[4 * step] = fma(splat(-2), e, c);
-  d[5 * step] = fma(splat(-4), e, d[5 * step] - d3);
+  const Vec even_a = fma(splat(-kBB), d2, d4), odd_a = fma(splat(-kBB), d1, d3);
+  const Vec even_b = fma(splat(-kAA), d2, d4), odd_b = fma(splat(-kAA), d1, d3);
+  d[0] = fma(splat(-kAA), fma(splat(-kBB), d0, d2), even_a);
+  d[step] = fma(splat(kA), odd_a, even_a);
+  d[2 * step] = fma(splat(-kA), odd_a, even_a);
+  d[3 * step] = fma(splat(kB), odd_b, even_b);
+  d[4 * step] = fma(splat(-kB), odd_b, even_b);
+  d[5 * step] = fma(splat(-kAA), odd_a, fma(splat(-kBB), d3, d[5 * step]));
 }
 
 // Six points become the four outputs in their first places.
 UWK_INLINE void from_points(Vec* m, int step) {
-  const Vec a = m[step] + m[2 * step], b = m[step] - m[2 * step];
-  const Vec c = m[3 * step] + m[4 * step], d = m[3 * step] - m[4 * step];
-  m[0] += a + c;
-  m[step] = fma(splat(2), d, b);
-  m[2 * step] = fma(splat(4), c, a);
-  m[3 * step] = fma(splat(8), d, b) + m[5 * step];
+  const Vec even_a = m[step] + m[2 * step], odd_a = m[step] - m[2 * step];
+  const Vec even_b = m[3 * step] + m[4 * step], odd_b = m[3 * step] - m[4 * step];
+  m[0] += even_a + even_b;
+  m[step] = fma(splat(kB), odd_b, kA * odd_a);
+  m[2 * step] = fma(splat(kBB), even_b, kAA * even_a);
+  m[3 * step] = fma(splat(kBB * kB), odd_b, fma(splat(kAA * kA), odd_a, m[5 * step]));
 }
 
 struct Tile {

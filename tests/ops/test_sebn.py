@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import uwkernels
-from battery import LAYOUTS, assert_matches_reference, assert_near, laid_out, random_spikes
+from battery import LAYOUTS, assert_matches_reference, assert_near, eighths, laid_out, random_spikes
 from uwkernels import nn, ops
 
 SHAPES = st.sampled_from([(2, 3, 5, 7), (1, 33, 4, 4), (3, 16, 9, 11), (9, 260), (2, 1, 300)])
@@ -128,3 +128,16 @@ def test_bad_arguments():
         ops.sebn(torch.ones(3, 2, 5), None, None)
     with pytest.raises(ValueError, match="n > 0"):
         ops.sebn(torch.ones(3, 2, 5), None, None, training=True, n=0)
+
+
+@pytest.mark.parametrize(("channels", "width", "repeat"), [(16, 64, 1), (5, 66, 1), (32, 64, 3)])
+def test_narrow_layers_on_large_maps(real_device, channels, width, repeat):
+    """A CPU then takes several pixels for one row."""
+    steps = 2 if repeat == 1 else 1
+    fire = nn.NormFire(nn.SeBN(channels, steps, eps=0), nn.IF(), repeat).to(real_device).eval()
+    x = laid_out(eighths(steps, 1, channels, 65, width, device=real_device), "channels_last")
+
+    def run(x, weight):
+        return torch.func.functional_call(fire, {"norm.weight": weight}, (x,))
+
+    assert_matches_reference(run, x, eighths(steps, channels, device=real_device))

@@ -10,6 +10,7 @@ from typer import Context, Option
 from uwdetect.commands.options import Denoise, Device, Out, Part
 from uwdetect.config import DEFAULT_EPOCHS, DEFAULT_SIZE, TrainConfig
 from uwdetect.errors import InputError
+from uwdetect.memory import keep_freed_memory
 from uwdetect.terminal import stdout
 
 DEFAULT = TrainConfig()
@@ -108,6 +109,7 @@ def train(
     from uwdetect.report import metrics_table
     from uwdetect.train import resume_run
 
+    keep_freed_memory()
     # A default must not override a preset, or the options of a resumed run.
     typed = {
         name: value

@@ -11,8 +11,7 @@ from uwkernels.backends import native, uses_reference
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.sizes import ceil_div
 
-# Winograd's F(4x4, 3x3), at the points 0, 1, -1, 2, -2 and infinity; see csrc/cpu/winograd.cpp.
-_FILTER_TRANSFORM = ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 24))
+_POINTS = (0, 0.625, -0.625, 1.5, -1.5)  # and infinity, as in csrc/cpu/winograd.cpp
 
 
 def suits(conv: nn.Conv2d) -> bool:
@@ -41,7 +40,11 @@ def to_winograd_points(taps: Tensor, flipped: bool = False) -> Tensor:
 
 @functools.cache
 def _point_matrix(dtype: torch.dtype, flipped: bool) -> Tensor:
-    side = torch.tensor(_FILTER_TRANSFORM, dtype=torch.float64, device="cpu") / 24
+    rows = [
+        [p**power / math.prod(p - q for q in _POINTS if q != p) for power in range(3)]
+        for p in _POINTS
+    ]
+    side = torch.tensor([*rows, [0, 0, 1]], dtype=torch.float64, device="cpu")
     matrix = torch.kron(side, side).to(dtype)
     return matrix.flip(1) if flipped else matrix
 
@@ -68,7 +71,7 @@ def dense_conv(x: Tensor, arranged: Tensor, bias: Tensor | None, stride: int, si
         rows, out_rows = x.permute(0, 2, 3, 1), out.permute(0, 2, 3, 1)
         rows = rows if rows.stride(3) == 1 else rows.contiguous()
         size = math.isqrt(arranged.shape[0])
-        if size == len(_FILTER_TRANSFORM):
+        if size == len(_POINTS) + 1:
             native().winograd_conv(rows, arranged, bias, silu, out_rows)
         else:
             native().direct_conv(rows, arranged, bias, size, stride, silu, out_rows)

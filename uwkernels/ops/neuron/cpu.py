@@ -1,5 +1,8 @@
 """The neuron in C++. All tensors are grids, as `layout.as_grid` makes them."""
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -7,10 +10,25 @@ from uwkernels.backends import native
 from uwkernels.ops.cpu_floats import widened, widened_output
 from uwkernels.ops.neuron.operands import Drive
 from uwkernels.ops.neuron.rule import Rule
+from uwkernels.ops.sizes import next_power_of_2
 
 
 def _with_leak(rule: Rule, leak: Tensor | None) -> Rule:
     return rule if leak is None else rule._replace(tau=leak.reciprocal().item())
+
+
+def _in_longer_rows(operands: list[Any]) -> list[Any]:
+    """Channels-last grids and their tables, with several pixels to a row if rows are short."""
+    positions, channels = operands[0].shape[2:]
+    grids = [x for x in operands if x is not None and x.ndim == 4]
+    if positions < 2**12 or not 0 < channels <= 64 or any(x.stride(2) != channels for x in grids):
+        return operands
+    count = math.gcd(positions, next_power_of_2(128 // channels))
+
+    def lengthened(x: Tensor) -> Tensor:
+        return x.repeat(1, count) if x.ndim == 2 else x.view(*x.shape[:2], -1, count * channels)
+
+    return [None if x is None else lengthened(x) for x in operands]
 
 
 def fire(
@@ -43,11 +61,19 @@ def fire_backward(
 
     Where the drive has a scale, returns `gradient_sums` (see sebn/cpu.py) of that gradient.
     """
-    shape = (2, grad_currents.shape[0], 1, grad_currents.shape[3])
-    sums = None if drive.scale is None else drive.scale.new_empty(shape)
+    steps, _, _, channels = grad_currents.shape
     with widened_output(grad_currents) as out:
+        operands: Any = [
+            *map(widened, drive),
+            widened(grad_spikes),
+            grad_potentials,
+            out,
+            grad_start,
+        ]
+        operands = _in_longer_rows(operands) if channels_last else operands
+        width = operands[0].shape[3]
+        sums = None if drive.scale is None else drive.scale.new_empty(2, steps, 1, width)
         native().fire_backward(
-            *map(widened, drive), _with_leak(rule, leak), channels_last,
-            widened(grad_spikes), grad_potentials, out, grad_start, sums,
-        )  # fmt: skip
-    return sums
+            *operands[:5], _with_leak(rule, leak), channels_last, *operands[5:], sums
+        )
+    return None if sums is None else sums.view(2, steps, width // max(channels, 1), channels)

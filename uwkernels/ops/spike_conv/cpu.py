@@ -1,5 +1,7 @@
 """The spike convolution in C++: it only adds the rows of weights that spikes select."""
 
+import functools
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,6 +16,7 @@ from uwkernels.ops.spike_conv.geometry import Geometry
 BY_ROWS, BY_TABLES, DEPTHWISE = range(3)  # as in csrc/cpu/spike_sums.h
 
 
+@functools.lru_cache(1024)
 def kernel_shape(shape: Geometry) -> Geometry:
     """Patches are gathered in bytes, and spikes leave in 16 bits."""
     return shape if shape.is_depthwise else shape.merged(8, 16)
