@@ -89,6 +89,8 @@ def test_folder(measure, model, photos, tmp_path, who, flag):
 
 @pytest.mark.parametrize("kind", ["checkpoint", "frozen", "int8", "ONNX Runtime"])
 def test_first_detection(measure, model, photos, tmp_path, kind):
+    if kind == "int8" and model.stem == "wavedet":
+        pytest.skip("int8 is for spiking networks")
     path, script = model, DETECT
     if kind == "ONNX Runtime":
         pytest.importorskip("onnxruntime", reason="ONNX Runtime is not installed")

@@ -104,7 +104,8 @@ def test_inference(measure, device, tmp_path, denoise, who):
     run = onnx_runner(who, net, x, tmp_path) if who in ONNX_PEERS else run
     assert_as_close_as(plain, run(), exact, 1e-6)
     work = f"SU-YOLO inference, batch {len(x)}, {'with' if denoise else 'without'} the denoiser"
-    note = f"{rate:.0%} firing{'' if who.endswith(DIRECT) else peak_memory(run, device)}"
+    unseen = who.endswith(DIRECT) or who in ONNX_PEERS  # their memory is not torch's to count
+    note = f"{rate:.0%} firing{'' if unseen else peak_memory(run, device)}"
     measure(
         work, who, run, operations=machine.spike_operations(device, dense, rate), note=note,
         rounds=20 if frozen else 6, graph=not who.endswith(DIRECT),

@@ -48,10 +48,15 @@ UWK_INLINE void for_each_tap(const Stretch s, const Geometry& g, i64 channel, Se
   }
 }
 
+// The usual case: each column of bits is read once, and serves three windows.
+inline bool slides(const Geometry& g) {
+  return g.kernel_h == 3 && g.kernel_w == 3 && g.stride_w == 1 && g.dilation_w == 1;
+}
+
 // A vector of channels. Rows of `weights`, one for each tap, and of `sums` lie so far apart.
 inline void sum_depthwise(const Stretch s, const Geometry& g, i64 channel, const float* weights,
                           i64 weights_apart, float* sums, i64 sums_apart) {
-  if (g.kernel_h != 3 || g.kernel_w != 3 || g.stride_w != 1 || g.dilation_w != 1)
+  if (!slides(g))
     return for_each_tap(s, g, channel, [=](i64 tap, auto bits) {
       const Vec weight = load(weights + tap * weights_apart);
       for (i64 p = 0; p < s.length; ++p) {
@@ -59,7 +64,6 @@ inline void sum_depthwise(const Stretch s, const Geometry& g, i64 channel, const
         store(sum, add_where(bits(p), tap ? load(sum) : Vec{}, weight));
       }
     });
-  // The usual case: each column of bits is read once, and serves three windows.
   Vec filter[3][3], windows[3] = {};
   for (int tap = 0; tap < 9; ++tap) filter[tap / 3][tap % 3] = load(weights + tap * weights_apart);
   const i64 down = g.dilation_h;
@@ -72,6 +76,36 @@ inline void sum_depthwise(const Stretch s, const Geometry& g, i64 channel, const
     }
     if (x >= 2) store(sums + (x - 2) * sums_apart, windows[2]);
   }
+}
+
+// Its gradient: adds to each tap's sum the rows of `grad`, of all channels, at which it saw a
+// spike.
+inline void add_depthwise_gradient(const Stretch s, const Geometry& g, i64 channel,
+                                   const float* grad, float* sums, i64 sums_apart) {
+  const auto row = [=, channels = g.out_channels](i64 p) {
+    return load(grad + p * channels + channel, channels - channel);
+  };
+  const auto add = [=](i64 tap, Vec sum) {
+    store(sums + tap * sums_apart, load(sums + tap * sums_apart) + sum);
+  };
+  if (!slides(g))
+    return for_each_tap(s, g, channel, [=](i64 tap, auto bits) {
+      Vec sum{};
+      for (i64 p = 0; p < s.length; ++p) sum = add_where(bits(p), sum, row(p));
+      add(tap, sum);
+    });
+  Vec taps[3][3] = {}, rows[3] = {};
+  const i64 down = g.dilation_h;
+  for (i64 x = 0; x < s.length + 2; ++x) {
+    rows[2] = rows[1], rows[1] = rows[0], rows[0] = x < s.length ? row(x) : Vec{};
+#pragma GCC unroll 3
+    for (int ky = 0; ky < 3; ++ky) {
+      const Word bits = s.bits(s.top + ky * down, s.left + x, channel);
+      for (int kx = 0; kx < 3; ++kx) taps[ky][kx] = add_where(bits, taps[ky][kx], rows[kx]);
+    }
+  }
+#pragma GCC unroll 9
+  for (int tap = 0; tap < 9; ++tap) add(tap, taps[tap / 3][tap % 3]);
 }
 
 }  // namespace uwk::conv

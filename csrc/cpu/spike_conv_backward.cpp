@@ -129,15 +129,9 @@ void depthwise_gradient(View<const float> grad, View<const Word> words, Geometry
       for (i64 first = set * pixels + part * share; first < end; first += kSpan) {
         std::fill_n(sums, floats, 0.f);
         for_each_stretch(words, g, first, std::min(kSpan, end - first), [&](i64 before, Stretch s) {
-          for (i64 c = 0; c < channels; c += kLanes) {
-            const float* const rows = grad.data + (first + before) * channels + c;
-            for_each_tap(s, g, c, [=](i64 tap, auto bits) {
-              Vec sum{};
-              for (i64 p = 0; p < s.length; ++p)
-                sum = add_where(bits(p), sum, load(rows + p * channels, channels - c));
-              store(sums + tap * width + c, load(sums + tap * width + c) + sum);
-            });
-          }
+          for (i64 c = 0; c < channels; c += kLanes)
+            add_depthwise_gradient(s, g, c, grad.data + (first + before) * channels, sums + c,
+                                   width);
         });
         float* const out = partial.at(part, set);
         for (i64 i = 0; i < floats; ++i) out[i] += sums[i];
