@@ -53,7 +53,7 @@ def _as_graph(run):
 
 
 @pytest.fixture
-def measure(benchmark, device, request):
+def measure(benchmark, device):
     """`measure(work, who, run)` times `run()`. `who` is "ours" or a peer's name.
 
     On a GPU every contender is replayed as a CUDA graph, unless `graph` is false. `moved` is the
@@ -84,7 +84,6 @@ def measure(benchmark, device, request):
             floor = machine.floor(device, moved, operations)
         benchmark.extra_info.update(
             who=who, seconds=seconds, floor=floor, note=note, machine=machine.name(device),
-            test=request.node.originalname,
         )  # fmt: skip
         note = f"floor {floor * 1e3:.3f} ms {note}" if floor else note
         _seconds[work][who], _notes[work][who] = seconds, note

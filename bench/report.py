@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
 HEADER = (
-    "| Work | On | Ours, ms | Floor, ms | Peers, ms | Ratio | `pytest bench -k` |\n"
+    "| Work | On | Ours, ms | Floor, ms | Peers, ms | Ratio | Benchmark |\n"
     "|---|---|---|---|---|---|---|\n"
 )
 
@@ -24,7 +24,8 @@ def read(path):
     works = collections.defaultdict(dict)
     for benchmark in json.loads(Path(path).read_text())["benchmarks"]:
         if figures := benchmark["extra_info"]:
-            works[benchmark["group"]][figures["who"]] = figures
+            file = re.search(r"test_(\w+)\.py", benchmark["fullname"])[1]
+            works[benchmark["group"]][figures["who"]] = figures | {"file": file}
     return works
 
 
@@ -34,7 +35,8 @@ def milliseconds(seconds):
 
 def entry(who, figures):
     text = f"{who} {milliseconds(figures['seconds'])}".removeprefix("ours").strip(", ")
-    return f"{text} ({figures['note']})" if figures["note"] else text
+    note = figures["note"] if who == "ours" else re.sub(r"\d+% firing,? ?", "", figures["note"])
+    return f"{text} ({note})" if note else text
 
 
 def row(work, contenders):
@@ -51,7 +53,7 @@ def row(work, contenders):
         milliseconds(ours["floor"]) if ours["floor"] else "",
         "; ".join(entry(*item) for item in peers),
         "" if ratio is None else f"{ratio:.3g}" if ratio >= 1 else f"**{ratio:.2f}**",
-        f"`{ours['test'].removeprefix('test_')}`",
+        f"`{ours['file']}`",
     ]
     return f"| {' | '.join(cells)} |\n"
 

@@ -12,9 +12,9 @@ from uwkernels.ops.neuron.gpu_step import charge, discharge, rule_arguments, to_
 from uwkernels.ops.neuron.rule import Rule
 from uwkernels.ops.sizes import ceil_div
 from uwkernels.ops.spike_conv.geometry import Geometry
+from uwkernels.ops.spike_conv.gpu_bits import dot
 
 _PIXELS = 64
-_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 @triton.jit
@@ -29,10 +29,7 @@ def _sums(corners, top, left, sizes, strides, weights, SHAPE: tl.constexpr, COLU
         within = (k < DEPTH) & (y >= 0) & (y < sizes[0]) & (x >= 0) & (x < sizes[1])
         patches = tl.load(corners + c * strides[2] + dy * strides[3] + dx * strides[4], within, 0)
         rows = tl.load(weights + first * COLUMNS)
-        patches = patches.to(rows.dtype)
-        if _INTERPRETED:  # which has no bfloat16 arithmetic
-            patches, rows = patches.to(tl.float32), rows.to(tl.float32)
-        sums = tl.dot(patches, rows, sums, "tf32x3")
+        sums = dot(patches.to(rows.dtype), rows, sums)
     return sums
 
 

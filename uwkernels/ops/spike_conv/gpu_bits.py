@@ -76,7 +76,7 @@ def _is_hopper():
 def dot(a, b, sums):
     if _INTERPRETED and a.dtype.is_floating():  # the interpreter has no bfloat16 arithmetic
         a, b = a.to(tl.float32), b.to(tl.float32)
-    sums = tl.dot(a, b, sums, out_dtype=sums.dtype)
+    sums = tl.dot(a, b, sums, "tf32x3", out_dtype=sums.dtype)  # that precision is for float32
     if not _INTERPRETED and _is_hopper():
         # Triton 3.6 lets the next round of a loop unpack into registers that this product is
         # still reading, which corrupts results once the GPU is full.
