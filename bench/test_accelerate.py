@@ -5,39 +5,24 @@ import copy
 import pytest
 import torch
 
+import machine
 import uwkernels
-from jelly import MODELS, from_rest, multi_step, neuron, settle
-from workloads import assert_as_close_as, autocast, channels_last, images, precision
+from jelly import MODELS, from_rest, functional, multi_step, neuron, settle
+from workloads import assert_as_close_as, autocast, channels_last, count_work, images, precision
 
 STEPS, SIDE = 4, 224
 PEERS = ["SpikingJelly", "SpikingJelly, channels-last", "SpikingJelly, compiled"]
 
 
 def settled_model(name, device):
-    """The model, a sequence that shows it each image at every step, and a note on them."""
+    """The model, images repeated at every step, a note, and its dense and fewest operations."""
     pictures = images(16 if device.type == "cuda" else 4, SIDE)
     x = ((pictures * 32).round() / 32).to(device).repeat(STEPS, 1, 1, 1, 1)
     model = multi_step(MODELS[name](spiking_neuron=neuron.IFNode, num_classes=10)).to(device)
-    rate = firing_rate(settle(model, x), x)
+    dense, rate = count_work(settle(model, x), x, torch.nn.Conv2d, skipped=1)  # it sees the image
+    functional.reset_net(model)
     assert rate >= 0.1
-    return model, x, f"{rate:.0%} firing"
-
-
-@torch.no_grad()
-def firing_rate(model, x):
-    """The share of the convolutions' inputs that are not 0, weighted by their multiply-adds."""
-    rates, work = [], []
-
-    def note(conv, inputs, output):
-        rates.append((inputs[0] != 0).float().mean().item())
-        work.append(output.numel() * conv.weight[0].numel())
-
-    convs = [module for module in model.modules() if isinstance(module, torch.nn.Conv2d)]
-    hooks = [conv.register_forward_hook(note) for conv in convs[1:]]  # the first sees the image
-    from_rest(model, x)
-    for hook in hooks:
-        hook.remove()
-    return sum(rate * amount for rate, amount in zip(rates, work, strict=True)) / sum(work)
+    return model, x, f"{rate:.0%} firing", dense, machine.spike_operations(device, dense, rate)
 
 
 def contender(who, model, x):
@@ -61,7 +46,7 @@ def contender(who, model, x):
 @pytest.mark.parametrize("name", MODELS)
 @torch.no_grad()
 def test_inference(measure, device, name, who):
-    model, x, note = settled_model(name, device)
+    model, x, note, _, sparse = settled_model(name, device)
     if who == "ours":
         frozen = uwkernels.freeze(model, x, precision(device))
         frozen.replayer = None  # `measure` records the graph
@@ -72,13 +57,14 @@ def test_inference(measure, device, name, who):
         run = contender(who, model, x)[1]
     plain = contender("SpikingJelly", model, x)[1]()
     assert_as_close_as([plain], [run()], [from_rest(model, x)], 1e-5)
-    measure(f"{name} inference, T={STEPS}, batch {x.shape[1]}", who, run, note=note, rounds=5)
+    work = f"{name} inference, T={STEPS}, batch {x.shape[1]}"
+    measure(work, who, run, operations=sparse, note=note, rounds=5)
 
 
 @pytest.mark.parametrize("who", ["ours", *PEERS])
 @pytest.mark.parametrize("name", MODELS)
 def test_training_step(measure, device, name, who):
-    model, x, note = settled_model(name, device)
+    model, x, note, dense, sparse = settled_model(name, device)
     labels = torch.arange(x.shape[1], device=device) % 10
 
     def backward(forward):
@@ -102,5 +88,6 @@ def test_training_step(measure, device, name, who):
         optimizer.step()
         optimizer.zero_grad()
 
-    measure(f"{name} training step, T={STEPS}, batch {x.shape[1]}", who, run, note=note, rounds=3)
+    work = f"{name} training step, T={STEPS}, batch {x.shape[1]}"
+    measure(work, who, run, operations=dense + 2 * sparse, note=note, rounds=3)
     assert all(parameter.isfinite().all() for parameter in net.parameters())

@@ -71,7 +71,7 @@ def model(request, photos, tmp_path_factory):
     [
         ("ours", ["-m", "uwdetect", "--help"]),
         ("ours, importing the detector", ["-c", "from uwdetect import Detector"]),
-        ("importing torch alone", ["-c", "import torch"]),
+        ("ours, of which torch", ["-c", "import torch"]),
     ],
 )
 def test_start_up(measure, who, arguments):

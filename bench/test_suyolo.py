@@ -11,8 +11,7 @@ from battery import settle
 from peers import JellyIF, PlainIF, onnx_runner, without_our_kernels
 from suyolo import SUYOLO
 from uwkernels.nn import SpikeConv2d
-from uwkernels.ops.packing.registration import as_packed, unpack_spikes
-from workloads import assert_as_close_as, autocast, images, precision, relative_error
+from workloads import assert_as_close_as, autocast, count_work, images, precision, relative_error
 
 ONNX_PEERS = ("onnxruntime", "openvino")
 DIRECT = ", called directly"  # not inside a CUDA graph of the benchmark's
@@ -28,22 +27,6 @@ def settled_model(device, denoise=True, for_int8=False):
             if isinstance(conv, SpikeConv2d):
                 conv.weight.data[:, 0, 0, 0] = 127 / 256
     return settle(model, pictures), pictures
-
-
-def count_work(model, x):
-    """The spike convolutions' multiply-adds, and the share of them that spikes select."""
-    rates, work = [], []
-
-    def note(conv, inputs, output):
-        rates.append(unpack_spikes(as_packed("", inputs[0])).mean().item())
-        work.append(output.numel() * conv.weight[0].numel())
-
-    hooks = [m.register_forward_hook(note) for m in model.modules() if isinstance(m, SpikeConv2d)]
-    model(x)
-    for hook in hooks:
-        hook.remove()
-    selected = sum(rate * amount for rate, amount in zip(rates, work, strict=True))
-    return sum(work), selected / sum(work)
 
 
 def in_torch(who, model):
@@ -88,7 +71,7 @@ def test_inference(measure, device, tmp_path, denoise, who):
     only_where_it_applies(who, device)
     model, x = settled_model(device, denoise)
     x = x if device.type == "cuda" else x[:1]
-    (dense, rate), exact = count_work(model, x), model(x)
+    (dense, rate), exact = count_work(model, x, SpikeConv2d), model(x)
     assert rate >= 0.1
 
     frozen = who in ("ours", "ours" + DIRECT)
@@ -125,7 +108,7 @@ def test_int8_inference(measure, device, tmp_path, denoise, who):
     only_where_it_applies(who, device)
     model, x = settled_model(device, denoise, for_int8=True)
     x = x if device.type == "cuda" else x[:1]
-    (dense, rate), exact = count_work(model, x), model(x)
+    (dense, rate), exact = count_work(model, x, SpikeConv2d), model(x)
     assert rate >= 0.1
     if who == "ours":
         net = uwkernels.freeze(model, x, "int8")
@@ -162,7 +145,7 @@ def test_training_step(measure, device, who):
 
     assert loss_of(net).item() == pytest.approx(loss_of(model).item(), rel=0.02)
     with torch.no_grad():
-        dense, rate = count_work(model, x)
+        dense, rate = count_work(model, x, SpikeConv2d)
     operations = dense + 2 * machine.spike_operations(device, dense, rate)
     note = peak_memory(run, device).removeprefix(", ")
     work = f"SU-YOLO training step, batch {len(x)}"

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
+from uwkernels.ops import PackedSpikes, unpack_spikes
 from uwkernels.ops.layout import in_layout
 
 
@@ -47,6 +48,25 @@ def forward_and_backward(function, x, grad, parameters=()):
         return y.detach(), torch.autograd.grad(y, [x, *parameters], grad)[0]
 
     return run
+
+
+@torch.no_grad()
+def count_work(model, x, kind, skipped=0):
+    """The multiply-adds of one kind of convolution, and the share whose input is not 0."""
+    rates, work = [], []
+
+    def note(conv, inputs, output):
+        maps = unpack_spikes(inputs[0]) if isinstance(inputs[0], PackedSpikes) else inputs[0]
+        rates.append((maps != 0).float().mean().item())
+        work.append(output.numel() * conv.weight[0].numel())
+
+    convs = [module for module in model.modules() if isinstance(module, kind)]
+    hooks = [conv.register_forward_hook(note) for conv in convs[skipped:]]
+    model(x)
+    for hook in hooks:
+        hook.remove()
+    selected = sum(rate * amount for rate, amount in zip(rates, work, strict=True))
+    return sum(work), selected / sum(work)
 
 
 def images(count, size):
