@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -157,3 +158,9 @@ def test_demo(cli, monkeypatch, tmp_path):
     status, out, _ = cli("demo", "--minutes", 1e-6)
     assert status == 0 and "plain PyTorch" in out
     assert read_image(tmp_path / "runs/demo/detections.jpg").shape == (960, 1920, 3)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "typer", None)
+    with pytest.raises(SystemExit, match=r'lacks typer: pip install "uwkernels\[detect\]"'):
+        runpy.run_module("uwdetect", run_name="__main__")
