@@ -45,7 +45,10 @@ def costs(timed, counted, images):
 
 def forms(data, folder):
     paths = [sample.path for sample in load_dataset(data, "val")][::14]
-    images = [as_input([item], torch.device("cpu")) for item in prepare(paths, 320)]
+
+    def images(size):
+        return [as_input([item], torch.device("cpu")) for item in prepare(paths, size)]
+
     print(
         "| Model | Form | mAP50 | mAP50-95 | ms | Firing | mJ, strict | mJ, as the paper counts |"
     )
@@ -53,14 +56,15 @@ def forms(data, folder):
         frozen = form != "unfrozen"
         detector = Detector.load(name, device="cpu", precision=form if frozen else None)
         metrics = detector.val(data, frozen=frozen)
-        figures = costs(detector.module(frozen), detector.network.model, images)
+        figures = costs(detector.module(frozen), detector.network.model, images(detector.size))
         print(f"| `{name}` | {form} | {metrics.map50:.4f} | {metrics.map50_95:.4f} | {figures} |")
         print({key: round(c.ap50, 3) for key, c in metrics.classes.items()}, file=sys.stderr)
     yolo = ultralytics("nn.tasks", folder).DetectionModel("yolov8n.yaml", nc=3, verbose=False)
-    torch.optim.swa_utils.update_bn(images, yolo)
+    torch.optim.swa_utils.update_bn(images(320), yolo)
     yolo = yolo.eval().fuse(verbose=False).to(memory_format=torch.channels_last)
     yolo.model[-1].training = True  # its head then stops at the raw maps, as ours does
-    print(f"| YOLOv8n | PyTorch, untrained | | | {costs(yolo, yolo, images)} |")
+    for size in (320, 416):
+        print(f"| YOLOv8n at {size} px | untrained | | | {costs(yolo, yolo, images(size))} |")
 
 
 def noisy_copy(data, folder, noise):
