@@ -118,7 +118,7 @@ def test_predict_imports_nothing_heavy(trained, scenes, tmp_path):
     [
         ("train --data nowhere --model wavedet", "nowhere: no such file or folder"),
         ("train --data . --model wavedet", "no data.yaml"),
-        ("train --data {data} --model yolo", "nor a model (suyolo, wavedet)"),
+        ("train --data {data} --model yolo", "nor a model (suyolo, wavedet, suyolo-uodd"),
         ("train --data {data} --model wavedet --width 0.5", "wavedet has no option 'width'"),
         ("train --data {data} --model wavedet --row F", "row must be a letter from A to E"),
         ("train --data {data} --model suyolo --size 100", "size must be a multiple of 32"),
