@@ -8,16 +8,16 @@ from torch import Tensor, fx, nn
 
 from uwkernels.accelerating.synapses import geometry
 from uwkernels.freezing.adapters import DenseFire
-from uwkernels.freezing.layers import PackedNeuron
+from uwkernels.freezing.layers import Epilogue, PackedNeuron
 from uwkernels.freezing.tracing import calls, is_private, layer, replace
 from uwkernels.ops import PackedSpikes
-from uwkernels.ops.checks import check_device, check_float, check_operand
+from uwkernels.ops.checks import check_device, check_float
 from uwkernels.ops.encoder.registration import arrange, encode, suits
 from uwkernels.ops.spike_conv.geometry import Geometry
 from uwkernels.ops.spike_conv.registration import check_maps
 
 
-class Encoder(nn.Module):
+class Encoder(Epilogue):
     """From images `[N, C, H, W]` that last `repeat` steps, or else from frames `[T, N, C, H, W]`.
 
     The arguments are as for `FusedConv`.
@@ -36,10 +36,9 @@ class Encoder(nn.Module):
         rule: Sequence[float],
         repeat: int | None,
     ) -> None:
-        super().__init__()
-        self.geometry, self.rule, self.repeat = Geometry(*geometry), list(rule), repeat
-        for name, tensor in (("weight", weight), ("scale", scale), ("shift", shift)):
-            self.register_buffer(name, tensor)
+        super().__init__(scale, shift, rule)
+        self.geometry, self.repeat = Geometry(*geometry), repeat
+        self.register_buffer("weight", weight)
         self.arranged = arrange(self.weight)
 
     def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:
@@ -54,10 +53,9 @@ class Encoder(nn.Module):
         frames = x.unsqueeze(0) if self.repeat else x
         check_maps("freeze", frames.shape, shape)
         steps = self.repeat or len(frames)
-        rows = 1 if len(self.scale) == 1 else steps
-        check_operand("sebn", "weight ([T, C])", self.scale, (rows, shape.out_channels), x.device)
+        self._checked((steps, frames.shape[1], shape.out_channels), x.device, None)
         operands = self.weight, self.arranged, self.scale, self.shift
-        words = encode(frames, *operands, list(shape), self.rule, steps)
+        words = encode(frames, *operands, list(shape), self.rule or [], steps)
         return PackedSpikes(words, shape.out_channels)
 
 
