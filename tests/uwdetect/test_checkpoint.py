@@ -30,7 +30,7 @@ def poison(path):
     checkpoint.save(network, path)
 
 
-def test_a_file_of_the_first_release_opens(path):
+def test_a_header_may_lack_the_checksum_and_options(path):
     header = {"format_version": 1, "model": "suyolo", "names": ["a", "b"], "size": 96}
     header["config"] = {"width": 0.125, "time_steps": 2, "readout": "mean", "denoise": False}
     tensors = safetensors.torch.load(path.read_bytes())
