@@ -16,8 +16,8 @@ import uwkernels
 from peers import ultralytics
 from uwdetect import Detector, load_dataset
 from uwdetect.images import read_image, write_image
-from uwdetect.inference import as_input
-from uwdetect.sources import prepare
+from uwdetect.prediction.inference import as_input
+from uwdetect.prediction.sources import prepare
 
 FORMS = [
     ("suyolo-uodd", "unfrozen"),

@@ -11,11 +11,11 @@ import torch
 
 from uwdetect import Detector, checkpoint
 from uwdetect.config import model_config
+from uwdetect.data.scenes import ANIMALS, make_scene
 from uwdetect.images import write_image
-from uwdetect.inference import as_input
 from uwdetect.network import Network
-from uwdetect.scenes import ANIMALS, make_scene
-from uwdetect.sources import prepare
+from uwdetect.prediction.inference import as_input
+from uwdetect.prediction.sources import prepare
 
 PHOTOS, SIZE, ROUNDS = 100, 320, 2
 MODELS = ["suyolo", "wavedet"]

@@ -7,9 +7,10 @@ import cv2
 import numpy as np
 import pytest
 
-from uwdetect.dataset import Dataset, Sample, load_dataset
-from uwdetect.images import fit, read_image, read_reduced, write_image
-from uwdetect.metrics import score
+from uwdetect.data.dataset import Dataset, Sample, load_dataset
+from uwdetect.evaluation.metrics import score
+from uwdetect.images import read_image, read_reduced, write_image
+from uwdetect.resizing import fit
 from uwdetect.result import Result
 
 IMAGES, BOXES = 20_000, 8

@@ -3,8 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from uwdetect.extra import check_installed
+
 if TYPE_CHECKING:
-    from uwdetect.dataset import load_dataset
+    from uwdetect.data.dataset import load_dataset
     from uwdetect.detector import Detector
     from uwdetect.errors import InputError, TrainingDiverged
 
@@ -14,7 +16,7 @@ _HOMES = {
     "Detector": "detector",
     "InputError": "errors",
     "TrainingDiverged": "errors",
-    "load_dataset": "dataset",
+    "load_dataset": "data.dataset",
 }
 
 
@@ -22,4 +24,5 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that `uwdetect --help` does not wait for torch.
     if name not in _HOMES:
         raise AttributeError(f"module 'uwdetect' has no attribute {name!r}")
+    check_installed()
     return getattr(import_module(f"uwdetect.{_HOMES[name]}"), name)

@@ -1,13 +1,13 @@
-import importlib.util
 import sys
 
-# The detect extra, by the names that it is imported under.
-NEEDED = ("cv2", "matplotlib", "PIL", "rich", "safetensors", "tensorboard", "typer", "yaml")
+from uwdetect.extra import check_installed
 
 
 def run() -> None:
-    if missing := [name for name in NEEDED if importlib.util.find_spec(name) is None]:
-        sys.exit(f'error: uwdetect lacks {", ".join(missing)}: pip install "uwkernels[detect]"')
+    try:
+        check_installed()
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: {error}")
     from uwdetect.cli import main
 
     main()

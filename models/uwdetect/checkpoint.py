@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uwdetect.config import SUYOLOConfig, check_size, model_config
+from uwdetect.checks import check_size
+from uwdetect.config import SUYOLOConfig, model_config
 from uwdetect.errors import InputError
 from uwdetect.files import StrPath
 from uwdetect.network import Network

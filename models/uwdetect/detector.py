@@ -13,19 +13,24 @@ import torch
 from torch import Tensor, nn
 
 import uwkernels
-from uwdetect import checkpoint, explain, export, portable
-from uwdetect.config import MODELS, NMS_IOU, ModelConfig, check_size, model_config, require
+from uwdetect import checkpoint
+from uwdetect.checks import check_size, require
+from uwdetect.config import MODELS, NMS_IOU, ModelConfig, model_config
+from uwdetect.devices import choose_device
 from uwdetect.errors import InputError
+from uwdetect.exporting import portable
+from uwdetect.exporting.portable import Portable
+from uwdetect.exporting.target import SUFFIXES, choose_format, new_file, refuse_existing
 from uwdetect.files import StrPath, write_atomically
-from uwdetect.inference import detect
-from uwdetect.network import Network, choose_device
-from uwdetect.portable import Portable
+from uwdetect.network import Network
+from uwdetect.prediction import explain
+from uwdetect.prediction.inference import detect
+from uwdetect.prediction.sources import OnError, Prepared, Source, prepare_one
 from uwdetect.result import Result
-from uwdetect.sources import OnError, Prepared, Source, prepare_one
 
 if TYPE_CHECKING:
-    from uwdetect.metrics import Metrics
-    from uwdetect.run import Run
+    from uwdetect.evaluation.metrics import Metrics
+    from uwdetect.training.run import Run
 
 WEIGHTS = Path(__file__).with_name("weights")
 
@@ -150,8 +155,8 @@ class Detector:
         frozen: bool = True,
     ) -> "Metrics":
         """COCO mAP on one split of a data set, whose classes are matched to ours by name."""
-        from uwdetect.metrics import evaluate
-        from uwdetect.train import load_split
+        from uwdetect.data.dataset import load_split
+        from uwdetect.evaluation.metrics import evaluate
 
         _check_thresholds(iou=iou)
         size, model = self._inference_size(size), self.module(frozen)
@@ -163,9 +168,9 @@ class Detector:
     ) -> "Run":
         """Trains from the present weights, if any, and takes on those of the best checkpoint.
 
-        `options` are those of `uwdetect.train.fit`.
+        `options` are those of `uwdetect.training.fit.fit`.
         """
-        from uwdetect.train import fit
+        from uwdetect.training.fit import fit
 
         start = None if self._network is None else self.network
         run = fit(self.config, start, self.device, data, out, **options)
@@ -187,18 +192,18 @@ class Detector:
         `path` is a file, whose suffix (.onnx or .safetensors) gives the format, or a folder to
         create. `conf`, `iou` and `nms` are built into an ONNX model.
         """
-        from uwdetect import onnx_export
+        from uwdetect.exporting import onnx_model
 
         _check_thresholds(conf=conf, iou=iou)
-        network, chosen = self.network, export.choose_format(path, format, self.precision)
-        name = self.config.name + export.SUFFIXES[chosen]
-        export.refuse_existing(path, name)
+        network, chosen = self.network, choose_format(path, format, self.precision)
+        name = self.config.name + SUFFIXES[chosen]
+        refuse_existing(path, name)
         if chosen == "onnx":
-            write = partial(write_atomically, data=onnx_export.encode(network, conf, iou, nms))
+            write = partial(write_atomically, data=onnx_model.encode(network, conf, iou, nms))
         else:
             header, tensors = portable.encode(network, self.module(), self.precision)
             write = partial(portable.write, header=header, tensors=tensors)
-        with export.new_file(path, name) as target:
+        with new_file(path, name) as target:
             write(target)
         return target
 

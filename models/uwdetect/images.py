@@ -1,8 +1,7 @@
-"""Finding, reading, resizing and writing images. In memory they are RGB uint8 `[H, W, 3]`."""
+"""Reading and writing images. In memory they are RGB uint8 `[H, W, 3]`."""
 
 import io
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -18,12 +17,8 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from uwdetect.errors import InputError
 
-SUFFIXES = (".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 MAX_PIXELS = 120_000_000
 MAX_IMAGE_BYTES = 1 << 30
-GREY = 114  # fills whatever an image does not cover
-MULTIPLE = 32  # of the height and width that both networks take
 
 _REDUCTIONS = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,  # the "grayscale" flags hold the factor alone
@@ -41,34 +36,6 @@ class Header(NamedTuple):
     size: tuple[int, int]  # width and height when upright
     orientation: int  # EXIF's; from 5 to 8 the stored image lies on its side
     jpeg: bool
-
-
-def walk(folder: Path, recursive: bool = True) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with its files' names, sorted, without the system's, such as `._a.jpg`."""
-    pending = [(folder, frozenset[str]())]
-    while pending:
-        folder, above = pending.pop()
-        real = os.path.realpath(folder)
-        if real in above:  # a link to a parent
-            continue
-        with os.scandir(folder) as listing:
-            entries = {e.name: e.is_dir() for e in listing if not e.name.startswith(".")}
-        yield folder, sorted(name for name, is_dir in entries.items() if not is_dir)
-        inner = (name for name, is_dir in entries.items() if is_dir and name not in SYSTEM_FOLDERS)
-        if recursive:
-            pending += [(folder / name, above | {real}) for name in sorted(inner, reverse=True)]
-
-
-def is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
-
-
-def find_images(folder: Path, recursive: bool = False) -> list[Path]:
-    """The images in `folder`, sorted."""
-    found = [at / name for at, names in walk(folder, recursive) for name in names if is_image(name)]
-    if not found:
-        raise InputError(f"{folder}: no images ({', '.join(SUFFIXES)}) in this folder")
-    return found
 
 
 def read_header(path: Path) -> Header:
@@ -139,30 +106,3 @@ def _damaged(path: Path) -> InputError:
 def write_image(path: Path, image: np.ndarray) -> None:
     _, data = cv2.imencode(path.suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
     path.write_bytes(data.tobytes())
-
-
-def extent(image: np.ndarray) -> np.ndarray:
-    """(width, height, width, height): the factors from fractional xyxy boxes to pixels."""
-    height, width = image.shape[:2]
-    return np.array([width, height, width, height], np.float32)
-
-
-def fit(image: np.ndarray, size: int) -> np.ndarray:
-    """Resizes so that the longer side is `size`."""
-    height, width = image.shape[:2]
-    scale = size / max(height, width)
-    shape = max(1, round(width * scale)), max(1, round(height * scale))
-    # Bilinear is faster, but skips pixels when it shrinks by more than half.
-    method = cv2.INTER_AREA if scale < 0.5 else cv2.INTER_LINEAR
-    return cv2.resize(image, shape, interpolation=method)
-
-
-def letterbox(image: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Fits to `size` and pads the right and bottom edges up to a multiple of 32.
-
-    Also returns the factors that take xyxy boxes back to the pixels of `image`.
-    """
-    fitted = fit(image, size)
-    bottom, right = (-side % MULTIPLE for side in fitted.shape[:2])
-    padded = cv2.copyMakeBorder(fitted, 0, bottom, 0, right, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
-    return padded, extent(image) / extent(fitted)

@@ -1,23 +1,18 @@
 """A detector's parameters, measured latency and estimated energy."""
 
 import itertools
-import statistics
-import time
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-from uwdetect.config import check_size
+from uwdetect.checks import check_size
+from uwdetect.data.scenes import make_scene
 from uwdetect.detector import Detector
-from uwdetect.inference import as_input
-from uwdetect.scenes import make_scene
-from uwdetect.sources import Source, expand, prepare
+from uwdetect.prediction.inference import as_input
+from uwdetect.prediction.sources import Source, expand, prepare
+from uwdetect.timing import latency
 from uwkernels.energy import energy
-
-TIMING_SECONDS = 2.0
-WARM_UP_CALLS = 3  # a GPU compiles in the first and records a CUDA graph in the second
 
 
 def describe(detector: Detector, sources: Sequence[Source], most: int, size: int | None) -> str:
@@ -49,18 +44,3 @@ def describe(detector: Detector, sources: Sequence[Source], most: int, size: int
 def _scenes(count: int) -> list[Source]:
     random = np.random.default_rng(0)
     return [make_scene(random)[0] for _ in range(count)]
-
-
-def latency(model: nn.Module, inputs: Sequence[Tensor]) -> float:
-    """Seconds a call: the mean over `inputs` of each one's median."""
-    medians = []
-    for x in inputs:
-        times: list[float] = []
-        while len(times) <= WARM_UP_CALLS or sum(times[WARM_UP_CALLS:]) < TIMING_SECONDS / len(
-            inputs
-        ):
-            start = time.perf_counter()
-            model(x)[-1].cpu()  # waits for a GPU
-            times.append(time.perf_counter() - start)
-        medians.append(statistics.median(times[WARM_UP_CALLS:]))
-    return statistics.mean(medians)

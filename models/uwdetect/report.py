@@ -7,8 +7,8 @@ from rich import box
 from rich.table import Table
 
 if TYPE_CHECKING:  # `uwdetect check` must not wait for torch
-    from uwdetect.audit import SplitAudit
-    from uwdetect.metrics import Metrics
+    from uwdetect.data.audit import SplitAudit
+    from uwdetect.evaluation.metrics import Metrics
 
 BRIEF_PROBLEMS = 10  # a split
 

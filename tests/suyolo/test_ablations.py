@@ -10,7 +10,7 @@ from suyolo import SUYOLO
 from suyolo.blocks import SpikeSPP, neuron
 from suyolo.filters import ImageFilter
 from suyolo.norms import NORMS, Norms
-from uwdetect.average import settle_statistics
+from uwdetect.training.average import settle_statistics
 from uwkernels import ops
 from uwkernels.nn import NormFire
 

@@ -1,7 +1,7 @@
 import pytest
 
 from uwdetect import Detector
-from uwdetect.scenes import write_scenes
+from uwdetect.data.scenes import write_scenes
 
 
 @pytest.fixture(scope="session")

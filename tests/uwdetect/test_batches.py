@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from uwdetect import load_dataset
-from uwdetect.augment import Labelled, augment
-from uwdetect.batches import BatchMaker, ImageCache, training_batches
-from uwdetect.config import Augmentation, TrainConfig
+from uwdetect.training.augment import Labelled, augment
+from uwdetect.training.batches import BatchMaker, ImageCache, training_batches
+from uwdetect.training.config import Augmentation, TrainConfig
 
 COLOURS = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255], [0, 0, 0]], np.uint8)
 

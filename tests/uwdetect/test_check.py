@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from uwdetect import InputError
-from uwdetect.audit import audit
 from uwdetect.commands.check import check
+from uwdetect.data.audit import audit
 from uwdetect.images import read_image
 
 

@@ -7,11 +7,11 @@ import sys
 import pytest
 
 from mock_camera import camera as camera
-from uwdetect import Detector, demo, detector, profile
+from uwdetect import Detector, demo, detector, timing
 from uwdetect.cli import main
 from uwdetect.images import read_image
-from uwdetect.saving import Saver
-from uwdetect.video import read_video
+from uwdetect.prediction.saving import Saver
+from uwdetect.prediction.video import read_video
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_included_models_open_by_name(cli, trained, scenes, monkeypatch, tmp_pat
 
 
 def test_export_then_profile(cli, trained, monkeypatch):
-    monkeypatch.setattr(profile, "TIMING_SECONDS", 0.01)
+    monkeypatch.setattr(timing, "TIMING_SECONDS", 0.01)
     status, out, _ = cli("profile", "--model", trained.best, "--images", 1)
     count = sum(p.numel() for p in Detector.load(trained.best).network.model.parameters())
     assert status == 0 and f"{count:,}" in out and "estimate" in out and "backbone.stem.conv" in out
@@ -154,7 +154,7 @@ def test_a_mistake_is_one_line(cli, trained, scenes, tmp_path, command, cause):
 
 def test_demo(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(demo, "SCENES", {"train": 4, "val": 1, "test": 6})
-    monkeypatch.setattr(demo, "TIMING_SECONDS", 0.01)
+    monkeypatch.setattr(timing, "TIMING_SECONDS", 0.01)
     status, out, _ = cli("demo", "--minutes", 1e-6)
     assert status == 0 and "plain PyTorch" in out
     assert read_image(tmp_path / "runs/demo/detections.jpg").shape == (960, 1920, 3)
@@ -164,3 +164,5 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "typer", None)
     with pytest.raises(SystemExit, match=r'lacks typer: pip install "uwkernels\[detect\]"'):
         runpy.run_module("uwdetect", run_name="__main__")
+    with pytest.raises(ModuleNotFoundError, match=r"uwkernels\[detect\]"):
+        from uwdetect import Detector  # noqa: F401

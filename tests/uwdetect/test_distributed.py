@@ -13,9 +13,9 @@ from torch import nn
 
 from suyolo.norms import NORMS
 from uwdetect import Detector, InputError
-from uwdetect.run import Run
-from uwdetect.state import State
-from uwdetect.team import Team, synchronize_norms
+from uwdetect.training.run import Run
+from uwdetect.training.state import State
+from uwdetect.training.team import Team, synchronize_norms
 from uwkernels.nn import IF, NormFire
 
 QUICK = {"size": 64, "batch": 4, "val_every": 1, "plots": False}

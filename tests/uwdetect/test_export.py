@@ -10,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import uwkernels
-from uwdetect import Detector, InputError, portable
+from uwdetect import Detector, InputError
 from uwdetect.config import model_config
 from uwdetect.decode import detections, flatten, to_boxes
+from uwdetect.exporting import portable
 from uwdetect.network import Network
 from uwkernels.backends import cpu_isas
 from uwkernels.freezing.storage import from_data

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from uwdetect import InputError
-from uwdetect.images import letterbox, read_header, read_image, read_reduced, write_image
+from uwdetect.images import read_header, read_image, read_reduced, write_image
+from uwdetect.resizing import letterbox
 
 PICTURE = cv2.resize(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8), (160, 96))
 

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torchvision.ops import box_iou, complete_box_iou_loss
 
-from uwdetect.assign import assign
-from uwdetect.batches import Targets
 from uwdetect.decode import detections, flatten, to_boxes
-from uwdetect.loss import DetectionLoss, complete_iou_loss, distribution_focal_loss
-from uwdetect.slide import EMASlideLoss
+from uwdetect.loss.assign import assign
+from uwdetect.loss.detection import DetectionLoss, complete_iou_loss, distribution_focal_loss
+from uwdetect.loss.slide import EMASlideLoss
+from uwdetect.loss.targets import Targets
 
 STRIDES = (8, 16)
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from uwdetect import Detector, load_dataset
-from uwdetect.dataset import Dataset, Sample
+from uwdetect.data.dataset import Dataset, Sample
+from uwdetect.evaluation.matching import confusion
+from uwdetect.evaluation.metrics import VAL_CONF, evaluate, score
 from uwdetect.images import read_image, write_image
-from uwdetect.matching import confusion
-from uwdetect.metrics import VAL_CONF, evaluate, score
 from uwdetect.result import Result
 
 TRUTH = np.array([[0, 0, 20, 20], [50, 50, 70, 70], [0, 50, 20, 90]], np.float32)

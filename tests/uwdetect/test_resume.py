@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from uwdetect import Detector, InputError, checkpoint
-from uwdetect.state import STATE, State
-from uwdetect.train import resume_run
+from uwdetect.training.fit import resume_run
+from uwdetect.training.state import STATE, State
 
 CPU = torch.device("cpu")
 QUICK = {"size": 64, "batch": 8, "val_every": 1, "plots": False}

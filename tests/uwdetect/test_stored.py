@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from uwdetect import Detector
-from uwdetect.state import STATE, State
+from uwdetect.training.state import STATE, State
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
 

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 from mock_camera import camera as camera
-from uwdetect import Detector, InputError, load_dataset, saving
+from uwdetect import Detector, InputError, load_dataset
 from uwdetect.images import read_image
+from uwdetect.prediction import saving
+from uwdetect.prediction.saving import Saver
+from uwdetect.prediction.video import read_camera, read_video
 from uwdetect.result import Result
-from uwdetect.saving import Saver
 from uwdetect.threads import ahead
-from uwdetect.video import read_camera, read_video
 
 
 @pytest.fixture(scope="module")

@@ -10,17 +10,19 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
-from uwdetect import Detector, InputError, TrainingDiverged, checkpoint, load_dataset, loop
-from uwdetect.average import WeightAverage, settle_statistics
-from uwdetect.batches import ImageCache, training_batches
-from uwdetect.config import TrainConfig, model_config
+from uwdetect import Detector, InputError, TrainingDiverged, checkpoint, load_dataset
+from uwdetect.config import model_config
 from uwdetect.images import read_image
 from uwdetect.network import Network
-from uwdetect.presets import with_preset
-from uwdetect.schedule import Schedule
-from uwdetect.state import State
-from uwdetect.team import Team
-from uwdetect.trainer import Trainer
+from uwdetect.training import loop
+from uwdetect.training.average import WeightAverage, settle_statistics
+from uwdetect.training.batches import ImageCache, training_batches
+from uwdetect.training.config import TrainConfig
+from uwdetect.training.presets import with_preset
+from uwdetect.training.schedule import Schedule
+from uwdetect.training.state import State
+from uwdetect.training.team import Team
+from uwdetect.training.trainer import Trainer
 from uwkernels.nn import SeBN, SpikeConv2d
 
 QUICK = {"size": 64, "batch": 8, "val_every": 1, "plots": False}

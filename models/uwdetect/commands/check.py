@@ -19,10 +19,10 @@ def check(
     out: Out = Path("runs/check"),
 ) -> None:
     """Count a data set's images and boxes, list its problems, and draw labelled samples."""
-    from uwdetect.audit import audit
+    from uwdetect.data.audit import audit
+    from uwdetect.data.sheet import draw_sheet
     from uwdetect.images import write_image
     from uwdetect.report import counts_table, findings_lines
-    from uwdetect.sheet import draw_sheet
 
     source = path or data
     if source is None or (path and data):

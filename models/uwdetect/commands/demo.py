@@ -5,9 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from uwdetect.commands.options import (
-    Out,
-)
+from uwdetect.commands.options import Out
 
 
 def demo(

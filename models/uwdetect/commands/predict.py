@@ -26,8 +26,8 @@ from uwdetect.terminal import progress_bar, stderr, stdout
 
 if TYPE_CHECKING:
     from uwdetect.detector import Detector
+    from uwdetect.prediction.saving import Views
     from uwdetect.result import Result
-    from uwdetect.saving import Views
 
 DEFAULT_MODEL = "wavedet-uodd"
 INTERRUPTED = 130  # the shell's status for Ctrl-C
@@ -57,12 +57,12 @@ def predict(
     # What OpenCV and FFmpeg would print about a bad file, we say in one line.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    from uwdetect.sources import expand, is_image_file
+    from uwdetect.prediction.sources import expand, is_image_file
 
     # Before torch is imported, so that a mistyped path is refused at once.
     items = [item for source in sources for item in expand(_camera_or_path(source))]
     from uwdetect.detector import Detector
-    from uwdetect.saving import Saver
+    from uwdetect.prediction.saving import Saver
 
     detector = Detector.load(model, device=device, precision=precision, **given(denoise=denoise))
     views = _views(detector, spikes, heat, conf, size)
@@ -103,7 +103,7 @@ def _views(
     detector: "Detector", spikes: bool, heat: bool, conf: float, size: int | None
 ) -> "Views":
     from uwdetect.draw import draw_heat, draw_spikes
-    from uwdetect.explain import check_denoiser
+    from uwdetect.prediction.explain import check_denoiser
 
     def seen(result: "Result") -> Any:
         """What gives the network the same input as the detection had."""

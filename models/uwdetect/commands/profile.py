@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from uwdetect.checks import require
 from uwdetect.commands.options import AnyModel, Denoise, Device, Precision, Size, given
-from uwdetect.config import require
 from uwdetect.terminal import stdout
 
 
@@ -24,7 +24,7 @@ def profile(
 ) -> None:
     """Measure a detector's latency and firing rates, and estimate its energy."""
     require(images > 0, "images", "greater than 0", images)
-    from uwdetect.dataset import load_dataset
+    from uwdetect.data.dataset import load_dataset
     from uwdetect.detector import Detector
     from uwdetect.profile import describe
 

@@ -8,10 +8,10 @@ from typing import Annotated
 from typer import Context, Option
 
 from uwdetect.commands.options import Denoise, Device, Out, Part
-from uwdetect.config import DEFAULT_EPOCHS, DEFAULT_SIZE, TrainConfig
 from uwdetect.errors import InputError
-from uwdetect.memory import keep_freed_memory
 from uwdetect.terminal import stdout
+from uwdetect.training.config import DEFAULT_EPOCHS, DEFAULT_SIZE, TrainConfig
+from uwdetect.training.memory import keep_freed_memory
 
 DEFAULT = TrainConfig()
 
@@ -105,9 +105,9 @@ def train(
 ) -> None:
     """Train a detector, and keep its best and last checkpoints."""
     from uwdetect.detector import Detector
-    from uwdetect.network import choose_device
+    from uwdetect.devices import choose_device
     from uwdetect.report import metrics_table
-    from uwdetect.train import resume_run
+    from uwdetect.training.fit import resume_run
 
     keep_freed_memory()
     # A default must not override a preset, or the options of a resumed run.

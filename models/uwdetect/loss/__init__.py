@@ -1,0 +1,1 @@
+"""The loss of both networks, and the assignment of cells to boxes."""

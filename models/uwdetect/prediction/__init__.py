@@ -1,0 +1,1 @@
+"""From images, videos and cameras to detections and their files."""

@@ -1,0 +1,1 @@
+"""Training. `fit` starts or resumes a run, and `loop` takes it to its end."""

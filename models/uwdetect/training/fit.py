@@ -1,0 +1,162 @@
+"""Starting or resuming a training run."""
+
+import copy
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from uwdetect import checkpoint
+from uwdetect.checks import check_options, require
+from uwdetect.config import ModelConfig
+from uwdetect.data.dataset import Dataset, load_split
+from uwdetect.data.readers.classes import match
+from uwdetect.errors import InputError, TrainingDiverged
+from uwdetect.evaluation.metrics import evaluate
+from uwdetect.files import StrPath, new_folder
+from uwdetect.network import Network
+from uwdetect.terminal import stderr
+from uwdetect.training import loop
+from uwdetect.training.batches import ImageCache
+from uwdetect.training.config import DEFAULT_SIZE, TrainConfig
+from uwdetect.training.presets import with_preset
+from uwdetect.training.run import Run
+from uwdetect.training.state import STATE, State
+from uwdetect.training.team import Team
+from uwdetect.training.trainer import Trainer
+
+FREE_ON_RESUME = ("workers", "cache_gb", "plots")  # no result depends on them
+
+
+def fit(
+    model: ModelConfig,
+    start: Network | None,
+    device: torch.device,
+    data: StrPath | None,
+    out: StrPath,
+    *,
+    preset: str | None = None,
+    resume: StrPath | None = None,
+    **options: Any,
+) -> Run:
+    """Trains a copy of `start`, or a new `model`. `options` are the fields of `TrainConfig`."""
+    check_options("train", TrainConfig, options)
+    options = with_preset(options, preset, model.name)
+    if resume is not None:
+        return resume_run(resume, device, data, model.name, **options)
+    if data is None:
+        raise InputError("train needs data, or a run to resume")
+    options.setdefault("size", DEFAULT_SIZE if start is None else start.size)
+    config = TrainConfig(**options)
+    with _joined(device) as team:
+        samples, val = load_split(data, "train"), load_split(data, "val")
+        torch.manual_seed(config.seed)
+        network = Network(model, samples.names, 0) if start is None else _adapted(start, samples)
+        network.size = config.size
+        source, counts = str(Path(data).expanduser().absolute()), samples.counts() + val.counts()
+        state = State(config, source, counts, network, copy.deepcopy(network), time.time())
+        trainer, cache, val = _prepare(state, team, samples, val)
+
+        run = Run(team.leaders(new_folder(out) if team.leads else Path()))
+        if not run.folder.is_dir():
+            raise InputError(f"{run.folder}: out must be on a file system that all machines share")
+        with run.locked() if team.leads else nullcontext():
+            return _complete(run, trainer, cache, val)
+
+
+def resume_run(
+    folder: StrPath,
+    device: torch.device,
+    data: StrPath | None = None,
+    model: str | None = None,
+    **options: Any,
+) -> Run:
+    """Takes the run in `folder` to its end. `data` is needed only if the data set has moved."""
+    path = Path(folder).expanduser()
+    run = Run(path.parent if path.is_file() and path.suffix == ".safetensors" else path)
+    if not (run.folder / STATE).is_file():
+        raise InputError(f"{run.folder}: no run to resume, for there is no {STATE}")
+    with _joined(device) as team, run.locked() if team.leads else nullcontext():
+        state = State.load(run.folder)
+        if model not in (None, state.network.config.name):
+            raise InputError(f"{run.folder}: a run of {state.network.config.name}, not of {model}")
+        before, state.config = state.config, replace(state.config, **options)
+        for name in options:
+            old, new = getattr(before, name), getattr(state.config, name)
+            require(name in FREE_ON_RESUME or new == old, name, f"{old}, as the run began", new)
+        if data is not None:
+            state.data = str(Path(data).expanduser().absolute())
+        samples, val = load_split(state.data, "train"), load_split(state.data, "val")
+        if (counts := samples.counts() + val.counts()) != state.counts:
+            raise InputError(
+                f"{state.data}: has changed; its splits' images and boxes number {counts}, but "
+                f"the run began with {state.counts}"
+            )
+        return _complete(run, *_prepare(state, team, samples, val))
+
+
+@contextmanager
+def _joined(device: torch.device) -> Iterator[Team]:
+    """The team, with its GPU as the current one and only its leader printing."""
+    team, quiet = Team.join(device), stderr.quiet
+    stderr.quiet = quiet or not team.leads
+    try:
+        with torch.cuda.device(team.device) if device.type == "cuda" else nullcontext():
+            yield team
+    except torch.OutOfMemoryError as error:
+        raise InputError("the GPU is out of memory: lower batch, and raise accumulate") from error
+    finally:
+        stderr.quiet = quiet
+
+
+def _adapted(start: Network, data: Dataset) -> Network:
+    """A copy of `start`, which takes the data's classes if a box is of one that is new to it."""
+    origins = match(data.names, start.names)
+    if all(origins[label] is not None for sample in data for label in sample.labels):
+        return copy.deepcopy(start)
+    new = [name for name, origin in zip(data.names, origins, strict=True) if origin is None]
+    dropped = [name for number, name in enumerate(start.names) if number not in origins]
+    stderr.print(f"new classes: {', '.join(new)}; dropped: {', '.join(dropped) or 'none'}")
+    return start.with_classes(data.names, origins)
+
+
+def _prepare(
+    state: State, team: Team, samples: Dataset, val: Dataset
+) -> tuple[Trainer, ImageCache, Dataset]:
+    """Whatever can fail before anything is written."""
+    config, names = state.config, state.network.names
+    shared = config.batch % team.size == 0
+    require(shared, "batch", f"a multiple of the {team.size} processes", config.batch)
+    samples, val = samples.relabelled(names), val.relabelled(names)
+    cache = ImageCache(samples, config.size, config.cache_gb * 2**30)
+    ImageCache(val, config.size, budget=0)  # finds a damaged image now, not after an epoch
+    return Trainer(state, team), cache, val
+
+
+def _complete(run: Run, trainer: Trainer, cache: ImageCache, val: Dataset) -> Run:
+    state, team = trainer.state, trainer.team
+    where = str(team.device) if team.size == 1 else f"{team.size} x {team.device.type}"
+    origin = f" from step {state.step}" if state.step else ""
+    stderr.print(f"training {state.network.config.name} on {where}{origin}, saving to {run.folder}")
+    if team.leads:
+        run.save(state)
+    team.leaders(None)
+    try:
+        metrics = loop.train(trainer, cache, val, run)
+    except TrainingDiverged as error:
+        kept = f"{run.last} is the last good checkpoint" if state.history else "nothing was learned"
+        raise TrainingDiverged(f"{error}; {kept}. Try a lower lr") from None
+    if state.out_of_patience():
+        stderr.print(f"stopped: no better checkpoint since epoch {state.best['epoch']:g}")
+
+    if metrics is None:
+        best = checkpoint.load(run.best).to(team.device)
+        metrics = evaluate(best, best.model, val, best.size)
+    run.metrics, run.history = metrics, state.history
+    if state.config.plots and team.leads:
+        run.draw(state)
+    return run

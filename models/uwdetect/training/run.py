@@ -1,0 +1,64 @@
+"""A training run's folder: its state, checkpoints and logs."""
+
+import fcntl
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from uwdetect import checkpoint
+from uwdetect.errors import InputError
+from uwdetect.evaluation.metrics import Metrics
+from uwdetect.files import remove_partial_files, write_atomically
+from uwdetect.training import logs
+from uwdetect.training.state import Row, State
+
+
+class Run:
+    """`metrics` are those of the best checkpoint, by mAP50-95, and `history` is the log's rows."""
+
+    metrics: Metrics
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.best, self.last = folder / checkpoint.BEST, folder / checkpoint.LAST
+        self.history: list[Row] = []
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other processes from resuming this run. The lock ends with its process."""
+        with (self.folder / ".lock").open("w") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # loader workers do not inherit it
+            except (BlockingIOError, PermissionError):
+                raise InputError(f"{self.folder}: this run is still training") from None
+            except OSError:
+                pass  # some clusters' file systems have no locks
+            remove_partial_files(self.folder)
+            yield
+
+    def save(self, state: State) -> None:
+        """The state goes first, so that whatever a kill leaves out can be written from it."""
+        try:
+            state.save(self.folder)
+            self._write_results(state)
+        except OSError as error:
+            raise OSError(
+                f"could not save step {state.step} in {self.folder} ({error.strerror or error}); "
+                "what it saved before is intact, and the run can resume from there"
+            ) from error
+
+    def _write_results(self, state: State) -> None:
+        options = json.dumps({"data": state.data, **asdict(state.config)}, indent=2)
+        write_atomically(self.folder / "options.json", f"{options}\n".encode())
+        if state.history:
+            checkpoint.save(state.average, self.last)
+            if state.best is state.history[-1]:
+                checkpoint.save(state.average, self.best)
+        logs.write_table(self.folder / "log.csv", state.history)
+        logs.write_events(self.folder / "events.out.tfevents", state.history, state.started)
+
+    def draw(self, state: State) -> None:
+        logs.draw_curves(self.folder / "curves.png", state.history, state.best)
+        self.metrics.save(self.folder)
