@@ -13,10 +13,10 @@ from triton.runtime.jit import JITFunction
 
 import uwkernels
 from uwkernels import nn, selfcheck
-from uwkernels.freezing.encoder import Encoder
 from uwkernels.freezing.folding import fold_conv, fold_neuron
 from uwkernels.freezing.int8 import quantised
-from uwkernels.ops.spike_conv.registration import make_geometry
+from uwkernels.freezing.layers import Encoder
+from uwkernels.ops.spike_conv.checks import make_geometry
 
 
 class _Driver:
@@ -54,7 +54,7 @@ def launch_everything(dtype):
     spikes = fold_neuron(nn.SeBN(128, 4), nn.IF(), None)(x)
     weight, table = torch.zeros(64, 3, 3, 3, dtype=dtype), torch.ones(1, 64)
     shape = make_geometry(weight, 1, 1, 1, 1)
-    Encoder(weight[None], shape, table, table, nn.IF().rule(), 4)(torch.zeros(1, 3, 8, 8))
+    Encoder(weight[None], shape, table, table, nn.IF().rule(), repeat=4)(torch.zeros(1, 3, 8, 8))
     for outputs in (64, 128):
         conv = nn.SpikeConv2d(128, outputs, 3, padding=1).to(dtype)
         conv(spikes).sum().backward()

@@ -5,6 +5,7 @@ import functools
 import importlib
 import importlib.util
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -16,6 +17,11 @@ _OLDEST_GPU = 8  # the compute capability that Triton needs
 _HAS_TRITON = torch.version.hip is None and importlib.util.find_spec("triton") is not None
 
 _forced: str | None = None
+
+
+def package_folders() -> list[str]:
+    """Where uwkernels lies: in a checkout, that and then the installed copy."""
+    return list(sys.modules["uwkernels"].__path__)
 
 
 @functools.cache
@@ -44,6 +50,11 @@ def default_isa() -> str:
 def native() -> ModuleType:
     """The C++ kernels."""
     return _load(_forced if _forced in cpu_isas() else default_isa())
+
+
+def has_wide_vectors() -> bool:
+    """If not, PyTorch's dense convolutions may be the faster, and ours stay unused."""
+    return native() is not _load("baseline")
 
 
 @contextmanager
@@ -93,3 +104,8 @@ _import = functools.cache(importlib.import_module)
 def kernels(family: str, x: Tensor) -> ModuleType:
     """A family's `cpu` or `gpu` module. They offer the same functions; Triton loads on demand."""
     return _import(f"uwkernels.ops.{family}.{'gpu' if uses_triton(x) else 'cpu'}")
+
+
+def bit_kernels(family: str, x: Tensor) -> ModuleType:
+    """`kernels` for a family in CUDA C++, which Triton's interpreter cannot stand in for."""
+    return _import(f"uwkernels.ops.{family}.{'gpu' if x.is_cuda else 'cpu'}")

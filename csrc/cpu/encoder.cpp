@@ -2,6 +2,7 @@
 #include "cpu/dense.h"
 #include "cpu/neuron.h"
 #include "cpu/patches.h"
+#include "cpu/scratch.h"
 
 namespace uwk::dense {
 

@@ -1,7 +1,7 @@
 // One level of the Haar transform, on dense tensors.
-#include "haar.h"
+#include "cpu/haar.h"
 
-#include "kernel.h"
+#include "cpu/kernel.h"
 
 namespace uwk::wavelet {
 namespace {
@@ -11,21 +11,16 @@ enum class Mode { kForward, kInverse, kSum };
 // The even (Phase = 0) or odd groups of Width lanes, from a followed by b.
 template <int Phase, int Width>
 UWK_INLINE Vec unzip(Vec a, Vec b) {
-  return [&]<int... I>(std::integer_sequence<int, I...>) {
-    return __builtin_shufflevector(a, b, ((I + (I / Width + Phase) * Width) % (2 * kLanes))...);
-  }(std::make_integer_sequence<int, kLanes>{});
+  return shuffle(a, b, [](int i) { return (i + (i / Width + Phase) * Width) % (2 * kLanes); });
 }
 
 // The first (Half = 0) or second vector from which unzip() would give a and b.
 template <int Half, int Width>
 UWK_INLINE Vec zip(Vec a, Vec b) {
-  return [&]<int... I>(std::integer_sequence<int, I...>) {
-    constexpr int kFirst = Half * kLanes;
-    return __builtin_shufflevector(
-        a, b,
-        (((kFirst + I) / (2 * Width) * Width + (kFirst + I) % Width) % kLanes +
-         (kFirst + I) / Width % 2 * kLanes)...);
-  }(std::make_integer_sequence<int, kLanes>{});
+  return shuffle(a, b, [](int lane) {
+    const int i = Half * kLanes + lane;
+    return (i / (2 * Width) * Width + i % Width) % kLanes + i / Width % 2 * kLanes;
+  });
 }
 
 // Reads `count` floats and deals them out to `parts`, Width at a time. The rest are 0.

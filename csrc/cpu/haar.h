@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "simd.h"
+#include "cpu/simd.h"
 
 namespace uwk::wavelet {
 

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <cstring>
 #include <utility>
-#include <vector>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -155,12 +154,22 @@ UWK_INLINE float sum_lanes(Vec value) {
   return sum;
 }
 
+// Lane i comes from lane source(i) of a followed by b.
+template <typename Source>
+UWK_INLINE Vec shuffle(Vec a, Vec b, Source) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, Source{}(I)...);
+#else
+    return __builtin_shuffle(a, b, IntVec{Source{}(I)...});
+#endif
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
 // a0 b0 a1 b1 ... from the low (Half = 0) or high (Half = 1) halves of a and b.
 template <int Half>
 UWK_INLINE Vec interleave(Vec a, Vec b) {
-  return [&]<int... I>(std::integer_sequence<int, I...>) {
-    return __builtin_shufflevector(a, b, (Half * kLanes / 2 + I / 2 + I % 2 * kLanes)...);
-  }(std::make_integer_sequence<int, kLanes>{});
+  return shuffle(a, b, [](int i) { return Half * kLanes / 2 + i / 2 + i % 2 * kLanes; });
 }
 
 UWK_INLINE void transpose(Vec (&rows)[kLanes]) {
@@ -189,15 +198,6 @@ UWK_INLINE void scatter_columns(const float* from, std::int64_t stride, std::int
       transpose(block);
       for (int i = 0; i < kLanes && c + i < columns; ++i) store(to(c + i) + r, block[i], rows - r);
     }
-}
-
-// This thread's scratch floats, aligned, and holding whatever the last kernel left. They outlive
-// the call, because fresh pages would cost as much as a small layer does.
-inline float* scratch(std::int64_t count) {
-  thread_local std::vector<Vec> vectors;
-  const std::size_t needed = (count + kLanes - 1) / kLanes;
-  if (vectors.size() < needed) vectors.resize(needed);
-  return reinterpret_cast<float*>(vectors.data());
 }
 
 }  // namespace uwk

@@ -1,5 +1,6 @@
 // The weight gradient. It is as sparse as the forward pass: with the patches' bits transposed,
 // each weight adds up the rows of the output's gradient at which its input fired.
+#include "cpu/scratch.h"
 #include "cpu/spike_sums.h"
 
 namespace uwk::conv {

@@ -4,6 +4,7 @@
 #include "cpu/depthwise.h"
 #include "cpu/integer_sums.h"
 #include "cpu/patches.h"
+#include "cpu/scratch.h"
 #include "cpu/select_rows.h"
 #include "cpu/subset_sums.h"
 

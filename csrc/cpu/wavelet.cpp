@@ -4,9 +4,9 @@
 // a window of the gradient, it also correlates that with the input, for the filters' gradients.
 #include <memory>
 
-#include "haar.h"
-#include "wavelet_filter.h"
-#include "wavelet_lanes.h"
+#include "cpu/haar.h"
+#include "cpu/wavelet_filter.h"
+#include "cpu/wavelet_lanes.h"
 
 namespace uwk::wavelet {
 namespace {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "binding.h"
-#include "simd.h"
+#include "cpu/simd.h"
 
 namespace uwk::wavelet {
 

@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "kernel.h"
-#include "simd.h"
+#include "cpu/kernel.h"
+#include "cpu/simd.h"
 
 namespace uwk::wavelet {
 

@@ -27,6 +27,7 @@ from uwdetect.prediction import explain
 from uwdetect.prediction.inference import detect
 from uwdetect.prediction.sources import OnError, Prepared, Source, prepare_one
 from uwdetect.result import Result
+from uwkernels.freezing import PRECISIONS
 
 if TYPE_CHECKING:
     from uwdetect.evaluation.metrics import Metrics
@@ -65,8 +66,7 @@ class Detector:
         takes only SU-YOLO's `denoise`.
         """
         chosen = choose_device(device)
-        known = portable.PRECISIONS
-        require(precision in (None, *known), "precision", " or ".join(known), precision)
+        require(precision in (None, *PRECISIONS), "precision", " or ".join(PRECISIONS), precision)
         if isinstance(name_or_path, str) and name_or_path in MODELS:
             return cls(model_config(name_or_path, **options), None, chosen, precision or "fp32")
 

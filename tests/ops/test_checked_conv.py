@@ -8,7 +8,7 @@ from battery import LAYOUTS, assert_near, laid_out, random_spikes, with_gradient
 from uwkernels import accelerate, nn
 from uwkernels.ops.checked_conv.dense import dense_fire
 from uwkernels.ops.checked_conv.registration import checked_conv, checked_conv2d
-from uwkernels.ops.spike_conv.registration import make_geometry
+from uwkernels.ops.spike_conv.checks import make_geometry
 
 PLANES = {"spikes": 1, "sums": 2, "four": 0, "negative": 0, "one odd": 0, "repeated": 0}
 

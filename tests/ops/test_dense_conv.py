@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 import uwkernels
 from battery import assert_near
 from uwkernels.freezing.dense import DenseConv
-from uwkernels.ops import dense_conv
+from uwkernels.ops.dense_conv.registration import dense_conv
+from uwkernels.ops.dense_conv.weights import arrange
 
 WIDTHS, SIDES = st.sampled_from([16, 32, 80, 144]), st.integers(1, 23)
 
@@ -33,13 +34,11 @@ def test_matches_conv2d(
 
 @torch.no_grad()
 def test_opcheck():
-    arranged = dense_conv.arrange(torch.randn(16, 16, 3, 3), 2, 0)
-    torch.library.opcheck(
-        dense_conv.dense_conv, (torch.randn(1, 16, 5, 6), arranged, None, 2, True)
-    )
+    arranged = arrange(torch.randn(16, 16, 3, 3), 2, 0)
+    torch.library.opcheck(dense_conv, (torch.randn(1, 16, 5, 6), arranged, None, 2, True))
 
 
-@pytest.mark.skipif(uwkernels.backends.default_isa() == "baseline", reason="needs AVX2")
+@pytest.mark.skipif(not uwkernels.backends.has_wide_vectors(), reason="needs AVX2")
 @torch.no_grad()
 def test_freeze_takes_the_layers_that_suit_it():
     convs = [torch.nn.Conv2d(16, 16, 3, 1, padding) for padding in (1, 1, 0)]

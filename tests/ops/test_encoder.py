@@ -7,7 +7,7 @@ from battery import LAYOUTS, eighths, laid_out, needs_gpu
 from uwkernels import nn, ops
 from uwkernels.ops.encoder import reference
 from uwkernels.ops.encoder.registration import arrange, encode
-from uwkernels.ops.spike_conv.registration import make_geometry
+from uwkernels.ops.spike_conv.checks import make_geometry
 
 
 def assert_fires_as_the_reference(x, weight, stride, padding, neuron, steps):

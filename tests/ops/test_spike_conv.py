@@ -20,7 +20,7 @@ from battery import (
 from uwkernels import nn, ops
 from uwkernels.freezing.folding import fold_conv
 from uwkernels.freezing.layers import FusedConv
-from uwkernels.ops.spike_conv.registration import make_geometry
+from uwkernels.ops.spike_conv.checks import make_geometry
 
 # Inputs and outputs of a group, and groups.
 CHANNELS = st.sampled_from(

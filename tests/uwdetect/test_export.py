@@ -16,9 +16,9 @@ from uwdetect.decode import detections, flatten, to_boxes
 from uwdetect.exporting import portable
 from uwdetect.network import Network
 from uwkernels.backends import cpu_isas
-from uwkernels.freezing.storage import from_data
-from uwkernels.freezing.storage_ops import OPERATIONS
-from uwkernels.freezing.storage_writer import to_data
+from uwkernels.freezing.storage.operations import OPERATIONS
+from uwkernels.freezing.storage.reader import from_data
+from uwkernels.freezing.storage.writer import to_data
 
 CPU = torch.device("cpu")
 TINY = {"width": 0.125, "time_steps": 2}

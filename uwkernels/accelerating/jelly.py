@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from uwkernels.accelerating.strides import for_hooks, reshaped
-from uwkernels.accelerating.swapping import Accelerated, is_watched, suits_kernels
+from uwkernels.accelerating.swapping import Accelerated, suits_kernels
+from uwkernels.nn.hooks import is_watched
 from uwkernels.ops.neuron.registration import neuron
 from uwkernels.ops.neuron.rule import make_rule
 

@@ -84,12 +84,6 @@ def origin(module: nn.Module) -> str | None:
     )
 
 
-def is_watched(module: nn.Module) -> bool:
-    """Whether a hook expects to see it run, forward or backward."""
-    forward = module._forward_hooks or module._forward_pre_hooks
-    return bool(forward or module._backward_hooks or module._backward_pre_hooks)
-
-
 def takes_steps(layer: nn.Module) -> bool:
     """Whether it is one of SpikingJelly's, in multi-step mode."""
     return getattr(layer, "_step_mode", "s") == "m"

@@ -10,22 +10,7 @@ from uwkernels.accelerating.swapping import Accelerated, suits_kernels, takes_st
 from uwkernels.backends import uses_triton
 from uwkernels.ops.checked_conv import checked_conv2d
 from uwkernels.ops.layout import in_layout
-from uwkernels.ops.spike_conv.geometry import Geometry
-
-
-def geometry(layer: Any) -> Geometry | None:
-    """That of a `Linear`, or of a `Conv2d` that pads both sides alike with zeros."""
-    if layer.weight.ndim == 2:
-        return Geometry(layer.weight.shape[1], layer.weight.shape[0], 1, 1, 1, 1, 0, 0, 1, 1, 1)
-    padding = layer.padding
-    if isinstance(padding, str):
-        left, right, top, bottom = layer._reversed_padding_repeated_twice
-        padding = (top, left) if (top, left) == (bottom, right) else None
-    if padding is None or layer.padding_mode != "zeros":
-        return None
-    outputs, inputs, *size = layer.weight.shape
-    options = *layer.stride, *padding, *layer.dilation, layer.groups
-    return Geometry(inputs * layer.groups, outputs, *size, *options)  # type: ignore[call-arg]
+from uwkernels.ops.spike_conv.geometry import layer_geometry
 
 
 def _serves(x: Any, weight: Tensor) -> bool:
@@ -44,12 +29,12 @@ class Conv(Accelerated):
 
     @staticmethod
     def obstacle(module: Any) -> str | None:
-        if geometry(module) is None:
+        if layer_geometry(module) is None:
             return "it does not pad both sides alike with zeros"
         return "it is depthwise" if module.groups == module.in_channels > 1 else None
 
     def forward(self, x: Tensor) -> Tensor:
-        shape, steps = geometry(self), takes_steps(self)
+        shape, steps = layer_geometry(self), takes_steps(self)
         if shape is None or not _serves(x, self.weight) or x.ndim != 4 + steps:
             return super().forward(x)
         maps = x if steps else x.unsqueeze(0)
@@ -70,7 +55,7 @@ class Linear(Accelerated):
     bias: Tensor | None
 
     def forward(self, input: Tensor) -> Tensor:
-        x, shape = input, geometry(self)
+        x, shape = input, layer_geometry(self)
         if shape is None or not _serves(x, self.weight) or uses_triton(x):
             return super().forward(x)
         if x.shape[-1:] != (shape.in_channels,):

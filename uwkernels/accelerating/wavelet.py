@@ -6,14 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uwkernels.accelerating.swapping import (
-    Accelerated,
-    is_watched,
-    original_class,
-    suits_kernels,
-    unswap,
-)
+from uwkernels.accelerating.swapping import Accelerated, original_class, suits_kernels, unswap
 from uwkernels.nn import WTConv2d
+from uwkernels.nn.hooks import is_watched
 
 _PARTS = {"base_conv", "base_scale", "wavelet_convs", "wavelet_scale"}
 

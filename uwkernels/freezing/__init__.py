@@ -6,7 +6,7 @@ from torch import Tensor, fx, nn
 from uwkernels.accelerating import restore, swap_layers
 from uwkernels.accelerating.strides import guard_strides
 from uwkernels.accelerating.survey import has_foreign_neurons
-from uwkernels.backends import default_isa, uses_reference
+from uwkernels.backends import uses_reference
 from uwkernels.freezing.adopting import adopt_layers, allow_any_strides
 from uwkernels.freezing.dense import fold_batch_norms, fuse_dense_convs, prepare_dense_weights
 from uwkernels.freezing.encoder import fuse_encoders
@@ -20,7 +20,7 @@ from uwkernels.freezing.tracing import observe, simplify, trace
 __all__ = ["freeze"]
 
 # The dtype of everything but int8's weights.
-_PRECISIONS = {
+PRECISIONS = {
     "fp32": torch.float32,
     "int8": torch.float32,
     "fp16": torch.float16,
@@ -36,12 +36,12 @@ def freeze(model: nn.Module, example: Tensor, precision: str = "fp32") -> nn.Mod
     """
     if not isinstance(example, Tensor):
         raise TypeError(f"freeze: expected example to be a tensor, got {type(example).__name__}")
-    allowed = list(_PRECISIONS) if example.is_cuda else ["fp32", "int8"]
+    allowed = list(PRECISIONS) if example.is_cuda else ["fp32", "int8"]
     if precision not in allowed:
         raise ValueError(
             f"freeze: expected a precision in {allowed} on {example.device}, got {precision!r}"
         )
-    dtype = _PRECISIONS[precision]
+    dtype = PRECISIONS[precision]
     with torch.inference_mode(False), torch.no_grad():
         graph = _graph_of(model, example)
         fold_batch_norms(graph)
@@ -53,8 +53,7 @@ def freeze(model: nn.Module, example: Tensor, precision: str = "fp32") -> nn.Mod
         if precision == "int8":
             quantise_spike_convs(graph)
         swap_layers(graph, spiking=has_foreign_neurons(graph))
-        # PyTorch's own kernels may have wider vectors than our baseline ones.
-        if example.is_cpu and not uses_reference(example) and default_isa() != "baseline":
+        if example.is_cpu and not uses_reference(example):
             fuse_dense_convs(graph)
             graph.delete_all_unused_submodules()
         graph.recompile()

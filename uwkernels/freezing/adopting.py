@@ -12,7 +12,7 @@ from uwkernels.accelerating.swapping import origin
 from uwkernels.freezing.adapters import Affine, StepConv
 from uwkernels.freezing.tracing import calls, layer, replace
 from uwkernels.nn import IF, LIF, PerStep
-from uwkernels.nn.sebn import has_hooks
+from uwkernels.nn.hooks import has_hooks
 from uwkernels.ops.sebn.reference import scale_and_shift
 
 _PLAIN = {

@@ -7,7 +7,9 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from uwkernels.accelerating.swapping import original_class
 from uwkernels.freezing.tracing import calls, is_private, layer, replace
-from uwkernels.ops import dense_conv
+from uwkernels.ops.dense_conv import reference
+from uwkernels.ops.dense_conv.registration import accepts, dense_conv, suits
+from uwkernels.ops.dense_conv.weights import arrange
 
 
 def fold_batch_norms(graph: fx.GraphModule) -> None:
@@ -38,26 +40,30 @@ class DenseConv(nn.Module):
         self.stride, self.pixels, self.silu = stride, pixels, silu
         self.register_buffer("weight", weight.detach())
         self.register_buffer("bias", None if bias is None else bias.detach())
-        arranged = dense_conv.arrange(self.weight, stride, pixels)
+        arranged = arrange(self.weight, stride, pixels)
         self.register_buffer("arranged", arranged, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        if dense_conv.accepts(x, self.arranged):
-            return dense_conv.dense_conv(x, self.arranged, self.bias, self.stride, self.silu)
-        y = F.conv2d(x, self.weight, self.bias, self.stride, self.weight.shape[-1] // 2)
-        return F.silu(y) if self.silu else y
+        if accepts(x, self.arranged):
+            return dense_conv(x, self.arranged, self.bias, self.stride, self.silu)
+        return reference.dense_conv(x, self.weight, self.bias, self.stride, self.silu)
+
+
+def own_silu(node: fx.Node) -> fx.Node | None:
+    """The SiLU that alone reads this value."""
+    user = next(iter(node.users), None)
+    fuses = is_private(node) and (layer(user, nn.SiLU) is not None or calls(user, F.silu))
+    return user if fuses else None
 
 
 def fuse_dense_convs(graph: fx.GraphModule) -> None:
     for node in list(graph.graph.nodes):
         conv = layer(node, nn.Conv2d)
-        if conv is None or not dense_conv.suits(conv) or node.args[0].meta.get("changed"):
+        if conv is None or not suits(conv) or node.args[0].meta.get("changed"):
             continue
-        user = next(iter(node.users), None)
-        silu = is_private(node) and (layer(user, nn.SiLU) is not None or calls(user, F.silu))
-        pixels = node.meta["shape"].numel() // conv.out_channels
-        fused = DenseConv(conv.weight, conv.bias, conv.stride[0], pixels, silu)
-        replace([user, node] if user and silu else [node], fused, *node.args)
+        silu, pixels = own_silu(node), node.meta["shape"].numel() // conv.out_channels
+        fused = DenseConv(conv.weight, conv.bias, conv.stride[0], pixels, silu is not None)
+        replace([node] if silu is None else [silu, node], fused, *node.args)
 
 
 def prepare_dense_weights(graph: fx.GraphModule, dtype: torch.dtype) -> None:

@@ -9,13 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uwkernels.ops import PackedSpikes
-from uwkernels.ops.checks import check_operand
+from uwkernels.ops.checks import check_device, check_float, check_operand
+from uwkernels.ops.encoder import registration as encoder
 from uwkernels.ops.neuron.packed import fire_and_pack
 from uwkernels.ops.packing.channels import Form
 from uwkernels.ops.packing.registration import as_packed
+from uwkernels.ops.spike_conv.checks import check_input, check_maps
 from uwkernels.ops.spike_conv.forward import arrange, fused_conv
 from uwkernels.ops.spike_conv.geometry import Geometry
-from uwkernels.ops.spike_conv.registration import check_input
 
 
 class Epilogue(nn.Module):
@@ -58,11 +59,8 @@ class PackedNeuron(Epilogue):
         return PackedSpikes(words, x.shape[2])
 
 
-class FusedConv(Epilogue):
-    """Spike convolution, norm and shortcut; with a `rule`, also firing and packing.
-
-    `weight` is `[1, out, in / groups, kh, kw]`, and `geometry` holds the numbers of a `Geometry`.
-    """
+class _ArrangedConv(Epilogue):
+    """`weight` is `[1, out, in / groups, kh, kw]`, and `geometry` a `Geometry`'s numbers."""
 
     weight: Tensor
 
@@ -77,15 +75,22 @@ class FusedConv(Epilogue):
         super().__init__(scale, shift, rule)
         self.geometry = Geometry(*geometry)
         self.register_buffer("weight", weight)
-        self._arrange()
+        self.arranged = self._arrange()
 
-    def _arrange(self) -> None:
-        self.arranged = arrange(self.weight, self.geometry, self.weight.dtype)
+    def _arrange(self) -> Tensor:
+        raise NotImplementedError
 
     def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
-        self._arrange()  # each device has its own order
+        self.arranged = self._arrange()  # each device has its own order
         return self
+
+
+class FusedConv(_ArrangedConv):
+    """Spike convolution, norm and shortcut; with a `rule`, also firing and packing."""
+
+    def _arrange(self) -> Tensor:
+        return arrange(self.weight, self.geometry, self.weight.dtype)
 
     def forward(
         self, spikes: Tensor | PackedSpikes, shortcut: Tensor | None = None
@@ -99,6 +104,34 @@ class FusedConv(Epilogue):
             list(shape), self.rule,
         )  # fmt: skip
         return out if self.rule is None else PackedSpikes(out, shape.out_channels)
+
+
+class Encoder(_ArrangedConv):
+    """Fires from images `[N, C, H, W]` that last `repeat` steps, or from `[T, N, C, H, W]`."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(
+        self, weight: Tensor, geometry: Sequence[int], *epilogue: Any, repeat: int | None
+    ) -> None:
+        super().__init__(weight, geometry, *epilogue)
+        self.repeat = repeat
+
+    def _arrange(self) -> Tensor:
+        return encoder.arrange(self.weight)
+
+    def forward(self, x: Tensor) -> PackedSpikes:
+        shape = self.geometry
+        check_float("freeze", "the input", x, "N, C, H, W" if self.repeat else "T, N, C, H, W")
+        check_device("freeze", "weight", self.weight, x.device)
+        frames = x.unsqueeze(0) if self.repeat else x
+        check_maps("freeze", frames.shape, shape)
+        steps = self.repeat or len(frames)
+        self._checked((steps, frames.shape[1], shape.out_channels), x.device, None)
+        operands = self.weight, self.arranged, self.scale, self.shift
+        words = encoder.encode(frames, *operands, list(shape), self.rule or [], steps)
+        return PackedSpikes(words, shape.out_channels)
 
 
 class SeparableMaxPool(nn.Module):

@@ -8,12 +8,13 @@ import torch
 from torch import fx, nn
 
 from uwkernels.accelerating.swapping import origin
-from uwkernels.accelerating.synapses import Conv, geometry
+from uwkernels.accelerating.synapses import Conv
 from uwkernels.freezing.adapters import BitPlanes, FlatConv, StepConv
 from uwkernels.freezing.folding import fold_conv
 from uwkernels.freezing.spiking import is_sum
 from uwkernels.freezing.tracing import calls, layer, replace
 from uwkernels.nn import IF, LIF, PerStep, SpikeConv2d
+from uwkernels.ops.spike_conv.geometry import layer_geometry
 
 _SELECTING_LAYERS = ("torch.Identity", "torch.MaxPool2d", "torch.Flatten", "spikingjelly.Flatten")
 _SELECTING_CALLS = (
@@ -50,7 +51,7 @@ def _terms(node: Any, spikes: set[fx.Node]) -> list[fx.Node]:
 
 
 def _spike_conv(source: Any, weight: torch.Tensor) -> SpikeConv2d:
-    shape: Any = geometry(source)
+    shape: Any = layer_geometry(source)
     conv = copy.copy(source)
     conv.__class__, conv._parameters = SpikeConv2d, {"bias": source.bias}
     conv.weight = nn.Parameter(weight, requires_grad=False)

@@ -7,12 +7,12 @@ import torch
 from torch import fx, nn
 
 from uwkernels import ops
-from uwkernels.accelerating.synapses import geometry
 from uwkernels.freezing.adapters import BitPlanes, StepConv
 from uwkernels.freezing.folding import fold_conv, fold_dense, fold_neuron, is_norm
 from uwkernels.freezing.layers import FusedConv, SeparableMaxPool
 from uwkernels.freezing.tracing import calls, is_private, layer, replace
 from uwkernels.nn import IF, LIF, PerStep, SpikeConv2d, SpikeDenoiser
+from uwkernels.ops.spike_conv.geometry import layer_geometry
 
 
 def fuse_spiking_layers(graph: fx.GraphModule, dtype: torch.dtype) -> None:
@@ -85,7 +85,7 @@ def _fuse(last: fx.Node, dtype: torch.dtype) -> fx.Node | None:
     if conv is not None:
         return replace(chain, fold_conv(conv, norm, neuron, dtype), node, shortcut)
     step = layer(node, StepConv) if neuron is not None and repeat is None else None
-    if step is not None and geometry(step.layer) is not None and take_layer(StepConv):
+    if step is not None and layer_geometry(step.layer) is not None and take_layer(StepConv):
         return replace(chain, fold_dense(step.layer, norm, neuron, dtype), node, shortcut)
     if neuron is not None:
         return replace(chain, fold_neuron(norm, neuron, repeat), node, shortcut)

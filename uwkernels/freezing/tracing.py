@@ -15,7 +15,7 @@ from uwkernels.accelerating.wavelet import is_wavelet_conv
 from uwkernels.freezing.folding import is_norm
 from uwkernels.freezing.state import keeps_state, rest, state_names, stateful_modules
 from uwkernels.nn import PerStep
-from uwkernels.nn.sebn import has_hooks
+from uwkernels.nn.hooks import has_hooks
 
 
 def simplify(module: nn.Module) -> nn.Module:

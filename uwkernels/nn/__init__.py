@@ -1,7 +1,8 @@
 """The ops as modules."""
 
 from uwkernels.nn.neuron import IF, LIF
-from uwkernels.nn.sebn import NormFire, SeBN
+from uwkernels.nn.norm_fire import NormFire
+from uwkernels.nn.sebn import SeBN
 from uwkernels.nn.spikes import PerStep, SpikeConv2d, SpikeDenoiser
 from uwkernels.nn.wavelet import WTConv2d
 

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from uwkernels import ops
 from uwkernels.ops.packing.channels import Form
-from uwkernels.ops.spike_conv.registration import Size
+from uwkernels.ops.spike_conv.checks import Size
 
 
 class SpikeConv2d(nn.Conv2d):
@@ -16,7 +16,7 @@ class SpikeConv2d(nn.Conv2d):
         out_channels: int,
         kernel_size: Size,
         stride: Size = 1,
-        padding: Size = 0,
+        padding: Size | str = 0,
         dilation: Size = 1,
         groups: int = 1,
         bias: bool = True,

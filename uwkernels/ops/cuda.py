@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import uwkernels
+from uwkernels.backends import package_folders
 
 _MAX_GRID_YZ = 65535  # kernels loop over what lies beyond
 
 
 def source_folder() -> Path:
     """The installed copy of csrc/, or the one in a checkout."""
-    roots = [root for path in map(Path, uwkernels.__path__) for root in (path, path.parent)]
+    roots = [root for path in map(Path, package_folders()) for root in (path, path.parent)]
     return next(root / "csrc" for root in roots if (root / "csrc/cuda/kernels.cuh").exists())
 
 

@@ -44,3 +44,9 @@ def _unit_stride(x: Tensor) -> Tensor:
 def in_layout(x: Tensor, channels_last: bool) -> Tensor:
     """`x` with the strides of `new_steps`, copied only if it must be."""
     return x.movedim(2, -1).contiguous().movedim(-1, 2) if channels_last else x.contiguous()
+
+
+def distinct_steps(x: Tensor) -> Tensor:
+    """The first step if all are that, as when an image is shown at each; or else `x`."""
+    same = x.stride(0) == 0 or (x.is_cpu and all(torch.equal(x[0], step) for step in x[1:]))
+    return x[:1] if same else x

@@ -18,16 +18,11 @@ from uwdetect.decode import BINS
 from uwdetect.errors import InputError
 from uwdetect.network import Network
 from uwdetect.tensor_file import TensorFile
-from uwkernels.freezing.storage import from_data
-from uwkernels.freezing.storage_writer import to_data
+from uwkernels.freezing import PRECISIONS
+from uwkernels.freezing.storage.reader import from_data
+from uwkernels.freezing.storage.writer import to_data
 
 FORMAT = TensorFile("frozen detector", key="uwdetect.frozen", version=1)
-PRECISIONS = {
-    "fp32": torch.float32,
-    "int8": torch.float32,  # of everything but the spike convolutions' weights
-    "fp16": torch.float16,
-    "bf16": torch.bfloat16,
-}
 TRIAL_SIZE = 64
 
 

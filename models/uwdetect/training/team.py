@@ -11,7 +11,7 @@ from torch import Tensor, distributed, nn
 
 from uwdetect.devices import choose_device
 from uwkernels.nn import SeBN
-from uwkernels.ops.sebn.functional import synchronized_sebn_and_fire
+from uwkernels.ops.sebn.synchronized import synchronized_sebn_and_fire
 
 T = TypeVar("T")
 TIMEOUT = timedelta(hours=2)  # the others wait while the leader validates

@@ -7,27 +7,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from uwkernels.ops.layout import in_layout
+from uwkernels.ops.layout import distinct_steps, in_layout
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.neuron.packed import fire_and_pack
 from uwkernels.ops.packing.registration import new_words
+from uwkernels.ops.spike_conv.backward import dense_gradient
 from uwkernels.ops.spike_conv.geometry import Geometry
-
-
-def distinct_steps(x: Tensor) -> Tensor:
-    """The first step if all are that, as when an image is shown at each; or else `x`."""
-    same = x.stride(0) == 0 or (x.is_cpu and all(torch.equal(x[0], step) for step in x[1:]))
-    return x[:1] if same else x
 
 
 def is_linear(size: torch.Size, shape: Geometry) -> bool:
     """Then a matrix product spares oneDNN's copy of the weights."""
-    return size[3:] == (1, 1) and (shape.taps, shape.groups, shape.pad_h, shape.pad_w) == (
-        1,
-        1,
-        0,
-        0,
-    )
+    single = shape.taps == shape.groups == 1 and shape.pad_h == shape.pad_w == 0
+    return single and size[3:] == (1, 1)
 
 
 def _images(x: Tensor) -> Tensor:
@@ -49,11 +40,7 @@ def weight_gradient(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry) ->
     if is_linear(x.shape, shape):
         rows, inputs = grad.reshape(-1, shape.out_channels), x.reshape(-1, shape.in_channels)
         return (rows.T @ inputs).view(weight.shape)
-    stride, padding, dilation, groups = shape.options
-    return torch.ops.aten.convolution_backward(
-        _images(grad), _images(x), weight, None, stride, padding, dilation, False, (0, 0), groups,
-        (False, True, False),
-    )[1].contiguous()  # fmt: skip
+    return dense_gradient(_images(grad), _images(x), weight, shape, 1).contiguous()
 
 
 @operator

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from uwkernels.ops.checked_conv import dense
 from uwkernels.ops.checked_conv.planes import split_into_planes
-from uwkernels.ops.layout import new_steps
+from uwkernels.ops.layout import distinct_steps, new_steps
 from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.packing.packed import word_count
 from uwkernels.ops.spike_conv.backward import conv_input_gradient, conv_weight_gradient
@@ -39,7 +39,7 @@ def checked_conv(
     few = dense.is_linear(x.shape, shape) and math.prod(x.shape[:2]) < _FEWEST_ROWS
     count = 0 if few else split_into_planes(x, planes)
     if count == 0:
-        out = dense.convolve(dense.distinct_steps(x), weight, bias, shape)
+        out = dense.convolve(distinct_steps(x), weight, bias, shape)
         if len(out) < len(x):
             out = _new_output(x, shape).copy_(out)
     else:

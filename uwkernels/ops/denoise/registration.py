@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
-from uwkernels.backends import uses_reference
-from uwkernels.ops.denoise import cpu, gpu, reference
+from uwkernels.backends import bit_kernels, uses_reference
+from uwkernels.ops.denoise import reference
 from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.packing import PackedSpikes, pack_spikes, unpack_spikes
@@ -17,7 +17,7 @@ from uwkernels.ops.packing.registration import as_packed, check_binary, check_sp
 def denoise(words: Tensor, channels: int) -> Tensor:
     out = words.new_empty(words.shape)
     if words.numel():
-        kernels = gpu if words.is_cuda else cpu
+        kernels = bit_kernels("denoise", words)
         kernels.denoise(words.contiguous().flatten(0, 1), channels, out.flatten(0, 1))
     return out
 

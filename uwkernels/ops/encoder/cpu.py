@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uwkernels.backends import native
-from uwkernels.ops.checked_conv.dense import distinct_steps
+from uwkernels.ops.layout import distinct_steps
 from uwkernels.ops.neuron.rule import Rule
 from uwkernels.ops.spike_conv.geometry import Geometry
 

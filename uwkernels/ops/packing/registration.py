@@ -1,21 +1,16 @@
-"""The packing ops. On a GPU they are CUDA C++, which Triton's interpreter cannot stand in for."""
+"""The packing ops."""
 
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from uwkernels.backends import uses_reference
+from uwkernels.backends import bit_kernels, uses_reference
 from uwkernels.ops.layout import as_grid, is_channels_last, new_steps
 from uwkernels.ops.library import fake, gradient, operator
-from uwkernels.ops.packing import cpu, gpu, reference
+from uwkernels.ops.packing import reference
 from uwkernels.ops.packing.encoding import ENCODINGS
 from uwkernels.ops.packing.packed import PackedSpikes, word_count
-
-
-def _kernels(x: Tensor) -> ModuleType:
-    return gpu if x.is_cuda else cpu
 
 
 def new_words(like: Tensor, shape: Any) -> Tensor:
@@ -38,7 +33,7 @@ def pack(spikes: Tensor, op: str) -> Tensor:
     """`op` names the caller in the error."""
     last = is_channels_last(spikes)
     grid, words = as_grid(spikes, last), new_words(spikes, spikes.shape)
-    if not _kernels(spikes).pack(grid, last, words_grid(words, grid)):
+    if not bit_kernels("packing", spikes).pack(grid, last, words_grid(words, grid)):
         raise _not_binary(op, spikes)
     return words
 
@@ -69,7 +64,7 @@ def unpack(
     """`edge` receives the gradient."""
     spikes = _new_spikes(words, channels, dtype, channels_last)
     grid = as_grid(spikes, channels_last)
-    _kernels(words).unpack(words_grid(words.contiguous(), grid), channels_last, grid)
+    bit_kernels("packing", words).unpack(words_grid(words.contiguous(), grid), channels_last, grid)
     return spikes
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor
 
 from uwkernels.backends import uses_reference
 from uwkernels.ops.checks import check_float, check_operand
@@ -22,7 +22,7 @@ def _check(op: str, shape: Any, device: torch.device, tables: Any, n: float, eps
         raise ValueError(f"{op}: expected n > 0 and eps >= 0, got n={n} and eps={eps}")
 
 
-def _track(statistics: tuple[Tensor | None, Tensor | None], moments: Any, momentum: float) -> None:
+def track(statistics: tuple[Tensor | None, Tensor | None], moments: Any, momentum: float) -> None:
     for row, running in enumerate(statistics):
         if running is not None:
             running.lerp_(moments[row].detach().to(running.dtype), momentum)
@@ -72,7 +72,7 @@ def sebn_and_fire(
             tables = reference.tables(*reference.moments(x), weight, bias, n, eps)
         else:
             tables = batch_tables(x.detach(), weight.detach(), bias.detach(), n, eps)
-        _track((running_mean, running_var), tables, momentum)
+        track((running_mean, running_var), tables, momentum)
 
     steps = x.shape[0] * repeat
     if plain:
@@ -90,36 +90,6 @@ def affine_and_fire(x: Tensor, scale: Tensor | None, shift: Tensor | None, *firi
     """`sebn_and_fire` with `[T, C]` tables, which may have gradients, in place of statistics."""
     mean = x.new_zeros((x.shape[0], x.shape[2]), dtype=torch.float32)
     return sebn_and_fire(x, mean, torch.ones_like(mean), scale, shift, False, 0.0, 0.0, 1, *firing)
-
-
-class _SumOverProcesses(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        total = x.clone(memory_format=torch.contiguous_format)
-        distributed.all_reduce(total)
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return _SumOverProcesses.apply(grad)
-
-
-def synchronized_sebn_and_fire(
-    x: Tensor, tables: Any, momentum: float, eps: float, n: float, *firing: Any
-) -> Any:
-    """`sebn_and_fire` in training, with the moments of every process's `x` together.
-
-    `tables` are the running mean and variance, the weight and the bias.
-    """
-    # In float64, because the variance comes back as a difference of squares.
-    mean, var = (moment.double() for moment in reference.moments(x))
-    sums = torch.stack([torch.ones_like(mean), mean, var + mean**2]) * (x.numel() // mean.numel())
-    count, total, squares = _SumOverProcesses.apply(sums)
-    mean = total / count
-    var = (squares / count - mean**2).clamp(min=0)
-    _track(tables[:2], (mean, var), momentum)
-    scale, shift = reference.scale_and_shift(mean, var, tables[2], tables[3], n, eps)
-    return affine_and_fire(x, scale, shift, *firing)
 
 
 def sebn(

@@ -15,17 +15,22 @@ from uwkernels.ops.spike_conv import cpu_transposed
 from uwkernels.ops.spike_conv.geometry import Geometry, own_blocks
 
 
-def _dense(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry, wanted: int) -> Tensor:
-    """PyTorch's gradient of the input (0) or the weight (1), stacked over the sets of weights."""
+def dense_gradient(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry, wanted: int) -> Tensor:
+    """PyTorch's gradient of the images (0) or the weight (1)."""
     stride, padding, dilation, groups = shape.options
+    mask = wanted == 0, wanted == 1, False
+    return torch.ops.aten.convolution_backward(
+        grad, x, weight, None, stride, padding, dilation, False, (0, 0), groups, mask
+    )[wanted]
+
+
+def _dense(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry, wanted: int) -> Tensor:
+    """`dense_gradient` of each set of weights, stacked."""
     sets = weight.shape[0]
     grads = [
-        torch.ops.aten.convolution_backward(
-            g.flatten(0, 1), s.flatten(0, 1), w, None, stride, padding, dilation, False, (0, 0),
-            groups, (wanted == 0, wanted == 1, False),
-        )[wanted]
+        dense_gradient(g.flatten(0, 1), s.flatten(0, 1), w, shape, wanted)
         for g, s, w in zip(grad.chunk(sets), x.chunk(sets), weight, strict=True)
-    ]  # fmt: skip
+    ]
     return torch.stack(grads) if sets > 1 else grads[0].unsqueeze(0)
 
 

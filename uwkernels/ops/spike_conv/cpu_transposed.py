@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from uwkernels.backends import native
-from uwkernels.ops.dense_conv import to_winograd_points
+from uwkernels.backends import has_wide_vectors, native
+from uwkernels.ops.dense_conv.weights import to_winograd_points
 from uwkernels.ops.sizes import ceil_div
 from uwkernels.ops.spike_conv.geometry import Geometry
 
 
 def suits(grad: Tensor, shape: Geometry) -> bool:
-    """PyTorch's kernels may have wider vectors than our baseline ones, and have bfloat16."""
-    floats = grad.is_cpu and grad.dtype == torch.float32 and native().widest_tile() > 32
+    """PyTorch's kernels are the faster in bfloat16."""
+    floats = grad.is_cpu and grad.dtype == torch.float32 and has_wide_vectors()
     return floats and shape.groups == 1 and shape.stride_h * shape.stride_w <= 16
 
 

@@ -1,6 +1,7 @@
 """A convolution's shape, and the merging of groups that are too narrow for a kernel."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -61,6 +62,26 @@ class Geometry(NamedTuple):
             if self.groups % joined == 0 and not any(misfit):
                 return self._replace(groups=self.groups // joined)
         return self._replace(groups=1)
+
+
+def named_padding(name: str, kernel: Sequence[int], dilation: Sequence[int]) -> Any:
+    """That of "valid" or "same", if it is alike on both sides."""
+    reach = [d * (k - 1) * (name == "same") for k, d in zip(kernel, dilation, strict=True)]
+    return None if any(n % 2 for n in reach) else (reach[0] // 2, reach[1] // 2)
+
+
+def layer_geometry(layer: Any) -> Geometry | None:
+    """That of a `Linear`, or of a `Conv2d` that pads both sides alike with zeros."""
+    outputs, inputs, *kernel = layer.weight.shape
+    if not kernel:
+        return Geometry(inputs, outputs, 1, 1, 1, 1, 0, 0, 1, 1, 1)
+    padding = layer.padding
+    if isinstance(padding, str):
+        padding = named_padding(padding, kernel, layer.dilation)
+    if padding is None or layer.padding_mode != "zeros":
+        return None
+    options = *layer.stride, *padding, *layer.dilation, layer.groups
+    return Geometry(inputs * layer.groups, outputs, *kernel, *options)  # type: ignore[call-arg]
 
 
 def own_blocks(weight: Tensor, shape: Geometry, merged: Geometry) -> Tensor:

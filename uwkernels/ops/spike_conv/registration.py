@@ -7,16 +7,15 @@ import torch
 from torch import Tensor
 
 from uwkernels.backends import kernels, uses_reference
-from uwkernels.ops.checks import as_pair, check_device, check_float, check_operand
+from uwkernels.ops.checks import check_float, check_operand
 from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.packing import PackedSpikes, unpack_spikes
-from uwkernels.ops.packing.registration import as_packed, check_binary, check_spikes
+from uwkernels.ops.packing.registration import as_packed, check_binary
 from uwkernels.ops.spike_conv import forward, reference
 from uwkernels.ops.spike_conv.backward import conv_input_gradient, conv_weight_gradient
+from uwkernels.ops.spike_conv.checks import Size, check_input, make_geometry
 from uwkernels.ops.spike_conv.geometry import Geometry
-
-Size = int | tuple[int, int]
 
 
 @operator
@@ -66,53 +65,12 @@ def _(ctx: Any, grad: Tensor) -> Any:
     return None, grad_spikes, grad_weight, grad_bias, None, None, None
 
 
-def make_geometry(
-    weight: Tensor, stride: Size, padding: Size, dilation: Size, groups: int
-) -> Geometry:
-    op = "spike_conv2d"
-    check_float(op, "weight", weight)
-    if weight.ndim not in (4, 5) or weight.numel() == 0:
-        raise ValueError(
-            f"{op}: expected a weight of shape [out, in / groups, kh, kw], with or without a "
-            f"leading T, got {list(weight.shape)}"
-        )
-    out_channels, group_in, kernel_h, kernel_w = weight.shape[-4:]
-    if not isinstance(groups, int) or groups < 1 or out_channels % groups:
-        raise ValueError(f"{op}: expected groups that divide {out_channels} outputs, got {groups}")
-    return Geometry(
-        group_in * groups, out_channels, kernel_h, kernel_w, *as_pair(op, "stride", stride, 1),
-        *as_pair(op, "padding", padding, 0), *as_pair(op, "dilation", dilation, 1), groups,
-    )  # fmt: skip
-
-
-def check_input(spikes: Tensor | PackedSpikes, weight: Tensor, shape: Geometry) -> None:
-    op = "spike_conv2d"
-    check_spikes(op, spikes, maps=True)
-    check_device(op, "weight", weight, spikes.device)
-    size = spikes.shape
-    check_maps(op, size, shape)
-    if weight.ndim == 5 and weight.shape[0] != size[0]:
-        raise ValueError(f"{op}: expected weights for {size[0]} steps, got {weight.shape[0]}")
-
-
-def check_maps(op: str, size: Sequence[int], shape: Geometry) -> None:
-    channels, height, width = size[2:]
-    if channels != shape.in_channels:
-        raise ValueError(f"{op}: expected {shape.in_channels} input channels, got {channels}")
-    least_h = max(1, shape.dilation_h * (shape.kernel_h - 1) + 1 - 2 * shape.pad_h)
-    least_w = max(1, shape.dilation_w * (shape.kernel_w - 1) + 1 - 2 * shape.pad_w)
-    if height < least_h or width < least_w:
-        raise ValueError(
-            f"{op}: expected maps of at least {least_h}x{least_w}, got {height}x{width}"
-        )
-
-
 def spike_conv2d(
     spikes: Tensor | PackedSpikes,
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Size = 1,
-    padding: Size = 0,
+    padding: Size | str = 0,
     dilation: Size = 1,
     groups: int = 1,
 ) -> Tensor:

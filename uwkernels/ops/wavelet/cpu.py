@@ -1,11 +1,13 @@
 """Calls the C++ kernels of the wavelet ops, which work in float32."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor
 
 from uwkernels.backends import native
+from uwkernels.ops.cpu_floats import widened_output
 from uwkernels.ops.wavelet.filters import Filters
 from uwkernels.ops.wavelet.layout import is_channels_last
 from uwkernels.ops.wavelet.levels import level_factor, pyramid
@@ -13,22 +15,10 @@ from uwkernels.ops.wavelet.levels import level_factor, pyramid
 _NO_BRANCH = (None, None, None)
 
 
-def _wide(out: Tensor) -> Tensor:
-    """Where a kernel writes what is meant for `out`. `_narrow` then moves it there."""
-    return out if out.dtype == torch.float32 else torch.empty_like(out, dtype=torch.float32)
-
-
-def _narrow(wide: Tensor, out: Tensor) -> None:
-    if wide is not out:
-        out.copy_(wide)
-
-
 def haar(image: Tensor, bands: Tensor, mode: str, channels_last: bool) -> None:
-    out = image if mode == "inverse" else bands
-    wide = _wide(out)
-    operands = (wide, bands.float()) if mode == "inverse" else (image.float(), wide)
-    native().haar(*operands, mode, channels_last)
-    _narrow(wide, out)
+    with widened_output(image if mode == "inverse" else bands) as out:
+        operands = (out, bands.float()) if mode == "inverse" else (image.float(), out)
+        native().haar(*operands, mode, channels_last)
 
 
 def _branches(filters: Filters | None, level: int) -> tuple[Sequence[Tensor | None], ...]:
@@ -55,27 +45,27 @@ def _cascade(
     for level in reversed(range(levels)):
         coarse = out
         if target is not None:
-            out = torch.empty_like(sources[level]) if level else _wide(target)
+            out = torch.empty_like(sources[level]) if level else target
         native().wavelet_level(
             *(sources[level], out, coarse, inputs[level]),
             *_branches(filters, level),
             *_branches(grads, level),
             *(filters.size, level_factor(level), x is not None, is_channels_last(source)),
         )
-    if out is not None and target is not None:
-        _narrow(out, target)
 
 
 def convolve(x: Tensor, filters: Filters, y: Tensor) -> None:
-    _cascade(x, filters, y)
+    with widened_output(y) as out:
+        _cascade(x, filters, out)
 
 
 def convolve_backward(
     grad: Tensor, x: Tensor, filters: Filters, grad_x: Tensor | None, grads: Filters | None
 ) -> None:
-    if grads is None:
-        return _cascade(grad, filters, grad_x, x)
-    wide = grads.map(_wide)
-    _cascade(grad, filters, grad_x, x, wide)
-    for pair in zip(wide.tensors(), grads.tensors(), strict=True):
-        _narrow(*pair)
+    with ExitStack() as stack:
+
+        def wide(out: Tensor) -> Tensor:
+            return stack.enter_context(widened_output(out))
+
+        target = None if grad_x is None else wide(grad_x)
+        _cascade(grad, filters, target, x, None if grads is None else grads.map(wide))

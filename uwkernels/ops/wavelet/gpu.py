@@ -1,12 +1,11 @@
 """Launches the Triton kernels of the wavelet ops."""
 
-import functools
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from uwkernels.ops.launch import launch
+from uwkernels.ops.launch import launch, processors
 from uwkernels.ops.sizes import ceil_div
 from uwkernels.ops.wavelet import gpu_conv, gpu_grad
 from uwkernels.ops.wavelet.filters import Filters
@@ -48,13 +47,6 @@ def _slots(filters: Filters) -> int:
     return 1 << (filters.size**2).bit_length()
 
 
-@functools.cache
-def _multiprocessors(device: torch.device) -> int:
-    if device.type != "cuda":
-        return 1  # Triton's interpreter
-    return torch.cuda.get_device_properties(device).multi_processor_count
-
-
 def _strips(x: Tensor, rows: int, size: int, threads: int, resident: int) -> tuple[int, int]:
     """The length and number of the strips, of `threads` each, that cut the chain of images.
 
@@ -62,7 +54,7 @@ def _strips(x: Tensor, rows: int, size: int, threads: int, resident: int) -> tup
     whole number of times, at `resident` threads to a multiprocessor.
     """
     chain = x.shape[0] * (rows + size // 2) - size // 2
-    wave = _multiprocessors(x.device) * resident
+    wave = processors(x) * resident
     waves = ceil_div(chain * threads, wave * _LONGEST_STRIP)
     length = max(ceil_div(chain, max(waves * wave // threads, 1)), 2)
     return length, ceil_div(chain, length)

@@ -1,7 +1,7 @@
 """A frozen model from plain data: a list of steps, and the tensors that they name.
 
 Nothing in the data is evaluated, imported or turned into source: a step can only choose an entry
-of `OPERATIONS`. `storage_writer.to_data` makes such data.
+of `OPERATIONS`. `writer.to_data` makes such data.
 """
 
 import reprlib
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from uwkernels.freezing.frozen import Frozen
-from uwkernels.freezing.storage_ops import OPERATIONS, Place
+from uwkernels.freezing.storage.operations import OPERATIONS, Place
 from uwkernels.ops import PackedSpikes
 
 VERSION = 1

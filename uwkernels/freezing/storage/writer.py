@@ -1,4 +1,4 @@
-"""From a frozen model to plain data, which `storage.from_data` reads."""
+"""From a frozen model to plain data, which `reader.from_data` reads."""
 
 import operator
 from collections.abc import Container
@@ -10,13 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 from uwkernels import ops
-from uwkernels.freezing.dense import DenseConv
-from uwkernels.freezing.encoder import Encoder
+from uwkernels.freezing.dense import DenseConv, own_silu
 from uwkernels.freezing.frozen import Frozen
-from uwkernels.freezing.layers import FusedConv, PackedNeuron, SeparableMaxPool
-from uwkernels.freezing.storage import VERSION, check_step
-from uwkernels.freezing.storage_ops import NEURON, OPERATIONS
-from uwkernels.freezing.tracing import calls, is_private, layer
+from uwkernels.freezing.layers import Encoder, FusedConv, PackedNeuron, SeparableMaxPool
+from uwkernels.freezing.storage.operations import NEURON, OPERATIONS
+from uwkernels.freezing.storage.reader import VERSION, check_step
+from uwkernels.freezing.tracing import layer
 from uwkernels.nn import SpikeDenoiser, WTConv2d
 from uwkernels.ops.neuron.rule import Rule
 
@@ -183,13 +182,11 @@ class _Writer(fx.Interpreter):
         """With its SiLU, so that a graph frozen on a GPU is as fast on a CPU."""
         if conv.padding_mode != "zeros":
             raise ValueError(f"its padding_mode is {conv.padding_mode!r}")
-        user = next(iter(self.node.users), None)
-        silu = is_private(self.node) and (layer(user, nn.SiLU) is not None or calls(user, F.silu))
-        if user and silu:
-            self.absorbed.add(user)
+        if silu := own_silu(self.node):
+            self.absorbed.add(silu)
         pixels = self.node.meta.get("shape", torch.Size()).numel() // conv.out_channels
         fields = _fields(conv, "weight", "bias", "stride", "padding", "dilation", "groups")
-        return self.emit("conv2d", inputs, **fields, pixels=pixels, silu=silu)
+        return self.emit("conv2d", inputs, **fields, pixels=pixels, silu=silu is not None)
 
 
 def _fields(source: Any, *names: str) -> dict[str, Any]:
@@ -222,12 +219,8 @@ def _describe(module: Any) -> tuple[str, dict[str, Any]] | None:
     if kind is DenseConv:
         stride, padding = [module.stride] * 2, [module.weight.shape[-1] // 2] * 2
         fields = _fields(module, "weight", "bias", "pixels", "silu")
-        return "conv2d", fields | {
-            "stride": stride,
-            "padding": padding,
-            "dilation": [1, 1],
-            "groups": 1,
-        }
+        form = {"stride": stride, "padding": padding, "dilation": [1, 1], "groups": 1}
+        return "conv2d", fields | form
     if kind is WTConv2d:
         base, scale = module.base_conv, module.base_scale
         return "wavelet_conv2d", {

@@ -13,15 +13,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uwkernels import ops
-from uwkernels.backends import default_isa, uses_reference
+from uwkernels.backends import uses_reference
 from uwkernels.freezing.dense import DenseConv
-from uwkernels.freezing.encoder import Encoder
-from uwkernels.freezing.layers import FusedConv, PackedNeuron, SeparableMaxPool
-from uwkernels.ops import dense_conv
+from uwkernels.freezing.layers import Encoder, FusedConv, PackedNeuron, SeparableMaxPool
 from uwkernels.ops.checks import check_operand
-from uwkernels.ops.encoder.registration import suits
+from uwkernels.ops.dense_conv import registration as dense_conv
+from uwkernels.ops.encoder import registration as encoder
 from uwkernels.ops.neuron.rule import Rule, make_rule
-from uwkernels.ops.spike_conv.registration import make_geometry
+from uwkernels.ops.spike_conv.checks import make_geometry
 
 Check = Callable[[Any], bool]
 NEURON = ("threshold", "rest", "soft_reset", "tau", "decay_input")  # what firing needs of a `Rule`
@@ -131,10 +130,10 @@ def _encode(
     **form: Any,
 ) -> nn.Module:
     geometry = make_geometry(weight, **form)
-    if not suits(geometry):
+    if not encoder.suits(geometry):
         raise ValueError("expected at most 4 input channels, in one group and not dilated")
     tables = _tables(place, scale, shift)
-    return Encoder(weight.to(place.dtype)[None], geometry, *tables, _rule(neuron), repeat)
+    return Encoder(weight.to(place.dtype)[None], geometry, *tables, _rule(neuron), repeat=repeat)
 
 
 def _conv(
@@ -145,7 +144,7 @@ def _conv(
     kernel = kernel_h, kernel_w
     conv = nn.Conv2d(inputs, outputs, kernel, bias=False, device="meta", **form)
     weight, bias = weight.to(place.dtype), None if bias is None else bias.to(place.dtype)
-    if weight.is_cpu and default_isa() != "baseline" and dense_conv.suits(conv):
+    if weight.is_cpu and dense_conv.suits(conv):
         return DenseConv(weight, bias, conv.stride[0], pixels, silu)
     conv.weight = nn.Parameter(weight.to(memory_format=torch.channels_last), False)
     conv.bias = None if bias is None else nn.Parameter(bias, False)

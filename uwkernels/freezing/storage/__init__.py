@@ -1,0 +1,1 @@
+"""A frozen model as plain data, for a file."""

@@ -1,0 +1,53 @@
+"""The dense convolution op. It is for inference only."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uwkernels.backends import has_wide_vectors, native, uses_reference
+from uwkernels.ops.dense_conv.weights import WINOGRAD_SIDE
+from uwkernels.ops.library import fake, operator
+from uwkernels.ops.sizes import ceil_div
+
+
+def suits(conv: nn.Conv2d) -> bool:
+    size, stride = conv.kernel_size[0], conv.stride[0]
+    form = conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups
+    return (
+        has_wide_vectors()
+        and form == ((size, size), (stride, stride), (size // 2, size // 2), (1, 1), 1)
+        and size in (1, 3)
+        and conv.padding_mode == "zeros"
+        and conv.in_channels >= 16  # oneDNN is the faster on an RGB image
+        and conv.out_channels % 16 == 0
+    )
+
+
+def accepts(x: Tensor, arranged: Tensor) -> bool:
+    alike = x.is_cpu and arranged.is_cpu and x.dtype == arranged.dtype == torch.float32
+    return alike and x.ndim == 4 and x.shape[1] == arranged.shape[2] and not uses_reference(x)
+
+
+def _new_output(x: Tensor, arranged: Tensor, bias: Any, stride: int, silu: Any) -> Tensor:
+    height, width = (ceil_div(side, stride) for side in x.shape[2:])
+    return x.new_empty(x.shape[0], height, width, 16 * arranged.shape[1]).permute(0, 3, 1, 2)
+
+
+@operator
+def dense_conv(x: Tensor, arranged: Tensor, bias: Tensor | None, stride: int, silu: bool) -> Tensor:
+    """The result is channels-last."""
+    out = _new_output(x, arranged, bias, stride, silu)
+    if out.numel():
+        rows, out_rows = x.permute(0, 2, 3, 1), out.permute(0, 2, 3, 1)
+        rows = rows if rows.stride(3) == 1 else rows.contiguous()
+        size = math.isqrt(arranged.shape[0])
+        if size == WINOGRAD_SIDE:
+            native().winograd_conv(rows, arranged, bias, silu, out_rows)
+        else:
+            native().direct_conv(rows, arranged, bias, size, stride, silu, out_rows)
+    return out
+
+
+fake(dense_conv)(_new_output)

@@ -1,0 +1,58 @@
+"""The spike convolution's argument checks, which frozen layers make too."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from uwkernels.ops.checks import as_pair, check_device, check_float
+from uwkernels.ops.packing import PackedSpikes
+from uwkernels.ops.packing.registration import check_spikes
+from uwkernels.ops.spike_conv.geometry import Geometry, named_padding
+
+Size = int | tuple[int, int]
+
+
+def make_geometry(
+    weight: Tensor, stride: Size, padding: Size | str, dilation: Size, groups: int
+) -> Geometry:
+    op = "spike_conv2d"
+    check_float(op, "weight", weight)
+    if weight.ndim not in (4, 5) or weight.numel() == 0:
+        raise ValueError(
+            f"{op}: expected a weight of shape [out, in / groups, kh, kw], with or without a "
+            f"leading T, got {list(weight.shape)}"
+        )
+    out_channels, group_in, kernel_h, kernel_w = weight.shape[-4:]
+    if not isinstance(groups, int) or groups < 1 or out_channels % groups:
+        raise ValueError(f"{op}: expected groups that divide {out_channels} outputs, got {groups}")
+    strides, dilations = as_pair(op, "stride", stride, 1), as_pair(op, "dilation", dilation, 1)
+    if padding == "valid" or (padding == "same" and strides == (1, 1)):
+        padding = named_padding(str(padding), (kernel_h, kernel_w), dilations) or padding
+    if padding == "same":
+        raise ValueError(f'{op}: expected stride 1 and equal sides for padding="same"')
+    return Geometry(
+        group_in * groups, out_channels, kernel_h, kernel_w, *strides,
+        *as_pair(op, "padding", padding, 0), *dilations, groups,  # type: ignore[arg-type]
+    )  # fmt: skip
+
+
+def check_input(spikes: Tensor | PackedSpikes, weight: Tensor, shape: Geometry) -> None:
+    op = "spike_conv2d"
+    check_spikes(op, spikes, maps=True)
+    check_device(op, "weight", weight, spikes.device)
+    size = spikes.shape
+    check_maps(op, size, shape)
+    if weight.ndim == 5 and weight.shape[0] != size[0]:
+        raise ValueError(f"{op}: expected weights for {size[0]} steps, got {weight.shape[0]}")
+
+
+def check_maps(op: str, size: Sequence[int], shape: Geometry) -> None:
+    channels, height, width = size[2:]
+    if channels != shape.in_channels:
+        raise ValueError(f"{op}: expected {shape.in_channels} input channels, got {channels}")
+    least_h = max(1, shape.dilation_h * (shape.kernel_h - 1) + 1 - 2 * shape.pad_h)
+    least_w = max(1, shape.dilation_w * (shape.kernel_w - 1) + 1 - 2 * shape.pad_w)
+    if height < least_h or width < least_w:
+        raise ValueError(
+            f"{op}: expected maps of at least {least_h}x{least_w}, got {height}x{width}"
+        )
