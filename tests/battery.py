@@ -1,10 +1,13 @@
 """What the op tests share: inputs, and the comparison with the reference."""
 
+import os
+
 import pytest
 import torch
 
 import uwkernels
 
+EXAMPLES = int(os.environ.get("UWK_EXAMPLES", 15))  # of each property
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 # The error of one rounding to each dtype, with room for a few float32 roundings before it.

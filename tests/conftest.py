@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import uwkernels
+from battery import EXAMPLES
 from uwkernels.backends import cpu_isas
 
 HAS_GPU = torch.cuda.is_available()
@@ -24,7 +25,7 @@ hypothesis.settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=15,
+    max_examples=EXAMPLES,
     phases=[hypothesis.Phase.explicit, hypothesis.Phase.generate],  # shrinking would recompile
     suppress_health_check=list(hypothesis.HealthCheck),
 )

@@ -39,6 +39,24 @@ def test_a_device_without_kernels_runs_the_reference():
     assert isinstance(spikes, torch.Tensor)  # a kernel would have packed them
 
 
+def test_forward_mode_derivatives_are_not_dropped():
+    x, tangent = torch.randn(2, 1, 2, 4, 4)
+    torch.testing.assert_close(
+        torch.func.jvp(ops.haar_dwt, (x,), (tangent,))[1], ops.haar_dwt(tangent)
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_torchscript_trace_never_holds_a_kernel():
+    model, x = torch.nn.Sequential(nn.IF(), nn.SpikeConv2d(8, 4, 3)), eighths(2, 1, 8, 5, 5)
+    traced = torch.jit.trace(model, x)
+    torch.testing.assert_close(traced(x), model(x))
+    with pytest.raises(RuntimeError, match="8 channels"):
+        traced(x[:, :, :3])
+    with pytest.raises(RuntimeError, match=r"use torch\.export"):
+        torch.jit.trace(uwkernels.freeze(model, x), x)
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_results_hold_on_any_number_of_threads(threads):
     before = torch.get_num_threads()

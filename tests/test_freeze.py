@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from torch import nn as tnn
 
 import uwkernels
 from battery import assert_near, exact_images, needs_gpu, random_spikes, settle
+from calls import JUNK
 from suyolo import SUYOLO
 from uwkernels import freeze, nn, ops
 
@@ -133,6 +135,36 @@ def test_half_precision_on_cuda(precision):
     for _ in range(3):
         assert frozen(x).dtype == torch.float32
         assert_near(frozen(x), model(x), torch.float16 if precision == "fp16" else torch.bfloat16)
+
+
+@torch.no_grad()
+def test_takes_the_state_of_another_snapshot():
+    def snapshot():
+        layers = (
+            tnn.Conv2d(16, 16, 1),
+            tnn.Unflatten(0, (2, 1)),
+            nn.IF(0.1),
+            nn.SpikeConv2d(16, 4, 1),
+        )
+        return freeze(tnn.Sequential(*layers), x)
+
+    x = exact_images(2, 16, 5, 5)
+    first, second = snapshot(), snapshot()
+    second.load_state_dict(first.state_dict())
+    assert_equal(second(x), first(x))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_no_input_crashes_a_frozen_model(precision):
+    spikes, images = random_spikes(2, 1, 5, 6, 8), exact_images(1, 3, 32, 32)
+    for model, x in ((Tangle(), spikes), (SUYOLO(2, 0.125), images)):
+        frozen = freeze(model, x, precision)
+        expected = frozen(x)
+        for spoil in JUNK:
+            with contextlib.suppress(TypeError, ValueError, RuntimeError):
+                frozen(spoil(x))
+        assert_equal(frozen(x), expected)
 
 
 def test_bad_arguments():

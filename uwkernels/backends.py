@@ -12,6 +12,7 @@ from types import ModuleType
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 _OLDEST_GPU = 8  # the compute capability that Triton needs
 _HAS_TRITON = torch.version.hip is None and importlib.util.find_spec("triton") is not None
@@ -75,23 +76,25 @@ def backend(name: str) -> Iterator[None]:
         _forced = previous
 
 
-def _device_has_kernels(device: torch.device) -> bool:
-    if device.type == "cuda" and _HAS_TRITON:
-        return torch.cuda.get_device_properties(device).major >= _OLDEST_GPU
-    return device.type == "cpu"
+def _has_gpu_kernels(x: Tensor) -> bool:
+    if not (x.is_cuda and _HAS_TRITON):
+        return False
+    return torch.cuda.get_device_properties(x.device).major >= _OLDEST_GPU
 
 
-def _exporting_to_onnx() -> bool:
-    # The cheap questions first: `torch.onnx` is imported on its first use.
-    tracing = torch.compiler.is_exporting() or torch.jit.is_tracing()
-    return tracing and torch.onnx.is_in_onnx_export()
+def _needs_plain_ops() -> bool:
+    """ONNX knows no others, a TorchScript trace would drop our checks, and kernels the tangents."""
+    if torch.jit.is_tracing() or forward_ad._current_level >= 0:
+        return True
+    # In this order, since `torch.onnx` is imported on its first use.
+    return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
 
 
 def uses_reference(x: Tensor) -> bool:
-    """Whether a public op must run its reference for `x`. ONNX knows only the references' ops."""
+    """Whether a public op must run its reference for `x`."""
     if _forced == "reference" or x.dtype == torch.float64:
         return True
-    return not _device_has_kernels(x.device) or _exporting_to_onnx()
+    return not (x.is_cpu or _has_gpu_kernels(x)) or _needs_plain_ops()
 
 
 def uses_triton(x: Tensor) -> bool:

@@ -206,6 +206,15 @@ def test_autocast(device):
     assert_near(currents, conv(spikes))
 
 
+@pytest.mark.parametrize("padding", ["same", "valid"])
+@torch.no_grad()
+def test_named_padding(padding):
+    conv, spikes = nn.SpikeConv2d(4, 3, (3, 2), 1, padding, (1, 2)), random_spikes(1, 2, 4, 5, 6)
+    expected = F.conv2d(spikes[0], conv.weight, conv.bias, 1, padding, (1, 2))
+    assert_near(conv(spikes)[0], expected)
+    assert_near(uwkernels.freeze(conv, spikes)(spikes)[0], expected)
+
+
 def test_empty_batch(device):
     spikes, weight = torch.empty(2, 0, 4, 5, 5, device=device), eighths(3, 4, 3, 3, device=device)
     assert_matches_reference(ops.spike_conv2d, spikes, weight)
@@ -221,6 +230,7 @@ def test_empty_batch(device):
         ({"weight": torch.ones(6, 4, 3, 3, device="meta")}, "on cpu, got it on meta"),
         ({"bias": torch.ones(5)}, r"bias of shape \[6\], got \[5\]"),
         ({"groups": 4}, "divide 6 outputs, got 4"),
+        ({"stride": 2, "padding": "same"}, 'stride 1 .* padding="same"'),
         ({"stride": 0}, "stride .* got 0"),
     ],
 )

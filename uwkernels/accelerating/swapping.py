@@ -91,7 +91,7 @@ def takes_steps(layer: nn.Module) -> bool:
 
 def suits_kernels(x: Any) -> bool:
     """Whether `x` is a dense float tensor, not empty, in a call that our kernels should serve."""
-    if not isinstance(x, Tensor) or torch.jit.is_tracing() or x.is_nested:
+    if not isinstance(x, Tensor) or x.is_nested:
         return False
     dense = x.layout == torch.strided and x.is_floating_point() and x.numel() > 0
     return dense and not uses_reference(x)

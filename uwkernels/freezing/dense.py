@@ -1,5 +1,7 @@
 """What `freeze` does for ordinary layers."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
@@ -42,6 +44,10 @@ class DenseConv(nn.Module):
         self.register_buffer("bias", None if bias is None else bias.detach())
         arranged = arrange(self.weight, stride, pixels)
         self.register_buffer("arranged", arranged, persistent=False)
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        self.arranged = arrange(self.weight, self.stride, self.pixels)
 
     def forward(self, x: Tensor) -> Tensor:
         if accepts(x, self.arranged):

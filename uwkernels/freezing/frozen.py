@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from uwkernels.freezing.replay import Replayer, waits_for_gpu
 from uwkernels.freezing.state import rest, stateful_modules
+from uwkernels.ops.checks import check_tensor
 
 _STATE_LOCK = threading.RLock()  # threads take turns at neurons that could not be made stateless
 
@@ -48,6 +49,7 @@ class Frozen(nn.Module):
         return tree_map_only(Tensor, lambda y: y.float() if y.is_floating_point() else y, outputs)
 
     def forward(self, x: Tensor) -> Any:
+        check_tensor("freeze", "the input", x)
         if self.replayer is None or not x.is_cuda:
             return self._run(x)
         if torch.compiler.is_compiling() or torch.cuda.is_current_stream_capturing():

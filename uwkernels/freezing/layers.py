@@ -35,6 +35,8 @@ class Epilogue(nn.Module):
 
     def _checked(self, shape: Any, device: torch.device, shortcut: Tensor | None) -> Tensor | None:
         """The shortcut, broadcast to the currents' shape."""
+        if torch.jit.is_tracing():  # whose graph would run the kernels without their checks
+            raise RuntimeError("freeze: torch.jit cannot trace a frozen model; use torch.export")
         if self.scale is not None:
             steps = 1 if self.scale.shape[0] == 1 else shape[0]
             check_operand("sebn", "weight ([T, C])", self.scale, (steps, shape[2]), device)
@@ -84,6 +86,10 @@ class _ArrangedConv(Epilogue):
         super()._apply(fn, recurse)
         self.arranged = self._arrange()  # each device has its own order
         return self
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        self.arranged = self._arrange()
 
 
 class FusedConv(_ArrangedConv):

@@ -1,4 +1,4 @@
-"""The CPU kernels work in float32. Half-precision operands are converted around them."""
+"""The CPU kernels work in float32. Other floats are converted around them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-_HALVES = (torch.float16, torch.bfloat16)
+_CONVERTED = (torch.float16, torch.bfloat16, torch.float64)
 
 
 def widened(x: Tensor | None) -> Tensor | None:
     """A grid or table in float32. What has stride 1 keeps it."""
-    if x is None or x.dtype not in _HALVES:
+    if x is None or x.dtype not in _CONVERTED:
         return x
     rows = x[:1] if x.stride(0) == 0 else x
     unit = -1 if x.stride(-1) == 1 else -2
@@ -21,7 +21,7 @@ def widened(x: Tensor | None) -> Tensor | None:
 
 @contextmanager
 def widened_output(out: Tensor) -> Iterator[Tensor]:
-    if out.dtype not in _HALVES:
+    if out.dtype not in _CONVERTED:
         yield out
         return
     wide = torch.empty_like(out, dtype=torch.float32)

@@ -14,7 +14,12 @@ from uwkernels.ops.spike_conv.geometry import Geometry
 
 def suits(shape: Geometry) -> bool:
     """With more channels, the convolution outweighs what fusing it saves."""
-    return shape.in_channels <= 4 and shape.groups == shape.dilation_h == shape.dilation_w == 1
+    near = max(shape.stride_h, shape.stride_w) <= 64  # it copies the rows between windows too
+    return (
+        near
+        and shape.in_channels <= 4
+        and shape.groups == shape.dilation_h == shape.dilation_w == 1
+    )
 
 
 def arrange(weight: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """A neuron's constants, in the form in which ops and kernels take them."""
 
-import math
-from numbers import Real
 from typing import NamedTuple
+
+from uwkernels.ops.checks import as_number
 
 _DEFAULT_ALPHA = {"sigmoid": 4.0, "atan": 2.0}
 
@@ -31,23 +31,17 @@ def make_rule(
     alpha: float | None = None,
     detach_reset: bool = False,
 ) -> Rule:
-    if surrogate not in _DEFAULT_ALPHA:
+    if not isinstance(surrogate, str) or surrogate not in _DEFAULT_ALPHA:
         raise ValueError(f"{op}: expected surrogate 'sigmoid' or 'atan', got {surrogate!r}")
     return Rule(
-        threshold=_number(op, "threshold", threshold),
-        rest=0.0 if reset is None else _number(op, "reset", reset),
+        threshold=as_number(op, "threshold", threshold),
+        rest=0.0 if reset is None else as_number(op, "reset", reset),
         soft_reset=float(reset is None),
-        tau=0.0 if tau is None else _number(op, "tau", tau, above=1),
-        decay_input=float(decay_input),
+        tau=0.0 if tau is None else as_number(op, "tau", tau, above=1),
+        decay_input=1.0 if decay_input else 0.0,
         atan=float(surrogate == "atan"),
-        alpha=_DEFAULT_ALPHA[surrogate] if alpha is None else _number(op, "alpha", alpha, above=0),
-        detach_reset=float(detach_reset),
+        alpha=_DEFAULT_ALPHA[surrogate]
+        if alpha is None
+        else as_number(op, "alpha", alpha, above=0),
+        detach_reset=1.0 if detach_reset else 0.0,
     )
-
-
-def _number(op: str, name: str, value: float, above: float = -math.inf) -> float:
-    if not isinstance(value, Real):
-        raise TypeError(f"{op}: expected {name} to be a number, got {type(value).__name__}")
-    if not value > above:
-        raise ValueError(f"{op}: expected {name} above {above}, got {value}")
-    return float(value)

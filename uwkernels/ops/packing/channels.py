@@ -10,10 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uwkernels.ops.checks import check_device, check_list, is_size
 from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.packing.packed import PackedSpikes, new_edge
-from uwkernels.ops.packing.registration import pack_spikes, unpack_spikes
+from uwkernels.ops.packing.registration import check_form, pack_spikes, unpack_spikes
 
 Form = TypeVar("Form", Tensor, PackedSpikes)
 
@@ -25,12 +26,18 @@ def _unit(sizes: Sequence[int]) -> torch.dtype | None:
 
 
 def _in_units(p: PackedSpikes, unit: torch.dtype) -> Tensor:
-    return p.words.contiguous().view(unit)[..., : p.channels // (8 * unit.itemsize)]
+    if unit == torch.int32:
+        return p.words
+    units = p.words.unsqueeze(-1).view(unit).flatten(-2)  # which any strides allow
+    return units[..., : p.channels // (8 * unit.itemsize)]
 
 
 def _to_words(units: Tensor) -> Tensor:
+    if units.dtype == torch.int32:
+        return units.contiguous()
     missing = -units.shape[-1] % (4 // units.itemsize)
-    return (F.pad(units, (0, missing)) if missing else units.contiguous()).view(torch.int32)
+    padded = F.pad(units, (0, missing)) if missing else units
+    return padded.clone(memory_format=torch.contiguous_format).view(torch.int32)
 
 
 def _as_bools(p: PackedSpikes) -> Tensor:
@@ -81,7 +88,11 @@ def _concat_packed(parts: Sequence[PackedSpikes]) -> PackedSpikes:
 
 def concat_channels(parts: Sequence[Tensor | PackedSpikes]) -> Any:
     """Join tensors, or packed spikes, of shape `[T, N, C, ...]` along C. Packed if all are."""
+    check_list("concat_channels", "parts", parts)
     items: list[Any] = list(parts)
+    for part in items:
+        check_form("concat_channels", part)
+        check_device("concat_channels", "every part", part, items[0].device)
     others = [(*part.shape[:2], *part.shape[3:]) for part in items]
     if not others or any(other != others[0] for other in others):
         shapes = [list(part.shape) for part in items]
@@ -96,7 +107,9 @@ def concat_channels(parts: Sequence[Tensor | PackedSpikes]) -> Any:
 
 def split_channels(x: Form, sizes: Sequence[int]) -> list[Form]:
     """Cut a tensor, or packed spikes, of shape `[T, N, C, ...]` into parts of these widths."""
-    if sum(sizes) != x.shape[2]:
+    check_form("split_channels", x)
+    check_list("split_channels", "sizes", sizes)
+    if not all(is_size(n, 0) for n in sizes) or sum(sizes) != x.shape[2]:
         raise ValueError(f"split_channels: expected sizes that sum to {x.shape[2]}, got {sizes}")
     if isinstance(x, Tensor):
         return _split(x, sizes, is_channels_last(x))

@@ -6,9 +6,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from uwkernels.ops.checks import check_operand, check_tensor
+
 
 def word_count(channels: int) -> int:
     return (channels + 31) // 32
+
+
+def logical_shape(words: Tensor, channels: int) -> torch.Size:
+    steps, images, *positions, _ = words.shape
+    return torch.Size((steps, images, channels, *positions))
 
 
 def new_edge(like: Tensor, shape: Sequence[int]) -> Tensor:
@@ -32,17 +39,26 @@ class PackedSpikes:
     edge: Tensor | None = None
 
     def __post_init__(self) -> None:
-        words, count = self.words, word_count(self.channels)
+        self.check("PackedSpikes")
+
+    def check(self, op: str) -> None:
+        """Ops ask again, since the words may have been changed in place."""
+        words, channels = self.words, self.channels
+        check_tensor(op, "words", words)
+        if not isinstance(channels, int | torch.SymInt) or channels < 0:
+            raise ValueError(f"{op}: expected a number of channels, got {channels!r}")
+        count = word_count(channels)
         if words.dtype != torch.int32 or words.ndim < 3 or words.shape[-1] != count:
             raise ValueError(
-                f"PackedSpikes: expected int32 words of shape [T, N, ..., {count}] for "
-                f"{self.channels} channels, got {words.dtype} of shape {list(words.shape)}"
+                f"{op}: expected int32 words of shape [T, N, ..., {count}] for "
+                f"{channels} channels, got {words.dtype} of shape {list(words.shape)}"
             )
+        if self.edge is not None:
+            check_operand(op, "edge", self.edge, self.shape, words.device)
 
     @property
     def shape(self) -> torch.Size:
-        steps, images, *positions, _ = self.words.shape
-        return torch.Size((steps, images, self.channels, *positions))
+        return logical_shape(self.words, self.channels)
 
     @property
     def device(self) -> torch.device:

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from uwkernels.backends import bit_kernels, uses_reference
+from uwkernels.ops.checks import check_tensor
 from uwkernels.ops.layout import as_grid, is_channels_last, new_steps
 from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.packing import reference
 from uwkernels.ops.packing.encoding import ENCODINGS
-from uwkernels.ops.packing.packed import PackedSpikes, word_count
+from uwkernels.ops.packing.packed import PackedSpikes, logical_shape, word_count
 
 
 def new_words(like: Tensor, shape: Any) -> Tensor:
@@ -50,7 +51,7 @@ def _new_spikes(
     channels_last: bool,
     edge: Tensor | None = None,
 ) -> Tensor:
-    return new_steps(words, PackedSpikes(words, channels).shape, channels_last, dtype)
+    return new_steps(words, logical_shape(words, channels), channels_last, dtype)
 
 
 @operator
@@ -76,20 +77,31 @@ def _(ctx: Any, grad: Tensor) -> Any:
     return None, None, None, None, grad
 
 
+def check_form(op: str, x: Tensor | PackedSpikes, maps: bool = False) -> None:
+    """`x` is a tensor or packed spikes: `[T, N, C, ...]`, or with `maps` `[T, N, C, H, W]`."""
+    if isinstance(x, PackedSpikes):
+        x.check(op)
+    elif isinstance(x, Tensor):
+        check_tensor(op, "its input", x)
+    else:
+        raise TypeError(f"{op}: expected a tensor or PackedSpikes, got {type(x).__name__}")
+    ndim = x.ndim if isinstance(x, Tensor) else x.words.ndim
+    if ndim != 5 if maps else ndim < 3:
+        layout = "T, N, C, H, W" if maps else "T, N, C, ..."
+        raise ValueError(f"{op}: expected spikes of shape [{layout}], got {list(x.shape)}")
+
+
 def check_spikes(op: str, spikes: Tensor | PackedSpikes, maps: bool = False) -> None:
-    """`spikes` is `[T, N, C, ...]`, or with `maps` `[T, N, C, H, W]`, in a form that ops take."""
-    if not isinstance(spikes, Tensor | PackedSpikes):
-        raise TypeError(f"{op}: expected a tensor or PackedSpikes, got {type(spikes).__name__}")
+    """`check_form`, in a dtype that can be packed."""
+    check_form(op, spikes, maps)
     if isinstance(spikes, Tensor) and spikes.dtype not in ENCODINGS:
         raise TypeError(f"{op}: expected floating-point or bool spikes, got {spikes.dtype}")
-    if len(spikes.shape) != 5 if maps else len(spikes.shape) < 3:
-        layout = "T, N, C, H, W" if maps else "T, N, C, ..."
-        raise ValueError(f"{op}: expected spikes of shape [{layout}], got {list(spikes.shape)}")
 
 
 def check_binary(op: str, spikes: Tensor) -> None:
     """For the references. A traced graph cannot branch on values, so it goes unchecked."""
-    if not torch.compiler.is_compiling() and ((spikes != 0) & (spikes != 1)).any():
+    has_values = not (torch.compiler.is_compiling() or spikes.is_meta)
+    if has_values and ((spikes != 0) & (spikes != 1)).any():
         raise _not_binary(op, spikes)
 
 
@@ -112,7 +124,8 @@ def unpack_spikes(p: PackedSpikes, dtype: torch.dtype = torch.float32) -> Tensor
     """The spikes as a channels-last tensor of 0 and 1."""
     if not isinstance(p, PackedSpikes):
         raise TypeError(f"unpack_spikes: expected PackedSpikes, got {type(p).__name__}")
-    if dtype not in ENCODINGS:
+    p.check("unpack_spikes")
+    if not isinstance(dtype, torch.dtype) or dtype not in ENCODINGS:
         raise TypeError(f"unpack_spikes: expected a floating-point or bool dtype, got {dtype}")
     if not uses_reference(p.words):
         return unpack(p.words, p.channels, dtype, True, p.edge)

@@ -2,9 +2,11 @@
 
 from torch import Tensor
 
+from uwkernels.ops.checks import as_size
 from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.packing.channels import Form
 from uwkernels.ops.packing.packed import PackedSpikes
+from uwkernels.ops.packing.registration import check_form
 
 
 def _repeat(x: Tensor, factor: int, height: int) -> Tensor:
@@ -21,11 +23,8 @@ def _repeat_channels_last(x: Tensor, factor: int) -> Tensor:
 
 def upsample_spikes(x: Form, factor: int) -> Form:
     """Repeat each pixel of a tensor, or packed spikes, of shape `[T, N, C, H, W]`."""
-    if len(x.shape) != 5 or not isinstance(factor, int) or factor < 1:
-        raise ValueError(
-            "upsample_spikes: expected the shape [T, N, C, H, W] and a positive whole factor, "
-            f"got {list(x.shape)} and {factor!r}"
-        )
+    check_form("upsample_spikes", x, maps=True)
+    factor = as_size("upsample_spikes", "factor", factor)
     if isinstance(x, Tensor):
         return _repeat_channels_last(x, factor) if is_channels_last(x) else _repeat(x, factor, 3)
     edge = None if x.edge is None else _repeat_channels_last(x.edge, factor)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from uwkernels.backends import uses_reference
-from uwkernels.ops.checks import check_float, check_operand
+from uwkernels.ops.checks import as_number, check_float, check_operand
 from uwkernels.ops.layout import in_layout, is_channels_last
 from uwkernels.ops.neuron import reference as neuron_reference
 from uwkernels.ops.neuron.rule import Rule
@@ -14,12 +14,19 @@ from uwkernels.ops.packing import PackedSpikes
 from uwkernels.ops.sebn import reference
 from uwkernels.ops.sebn.registration import batch_tables, normalize
 
+_TABLES = [f"{name} ([T, C])" for name in ("weight", "bias", "running_mean", "running_var")]
 
-def _check(op: str, shape: Any, device: torch.device, tables: Any, n: float, eps: float) -> None:
-    for name, table in zip(("weight", "bias", "running_mean", "running_var"), tables, strict=True):
-        check_operand(op, f"{name} ([T, C])", table, shape, device)
+
+def _check(op: str, shape: Any, device: torch.device, tables: Any) -> None:
+    for name, table in zip(_TABLES, tables, strict=True):
+        check_operand(op, name, table, shape, device)
+
+
+def _constants(op: str, n: float, eps: float) -> tuple[float, float]:
+    n, eps = as_number(op, "n", n), as_number(op, "eps", eps)
     if not (n > 0 and eps >= 0):
         raise ValueError(f"{op}: expected n > 0 and eps >= 0, got n={n} and eps={eps}")
+    return n, eps
 
 
 def track(statistics: tuple[Tensor | None, Tensor | None], moments: Any, momentum: float) -> None:
@@ -51,7 +58,8 @@ def sebn_and_fire(
     if x.ndim < 3 or x.shape[0] == 0:
         raise ValueError(f"sebn: expected x of shape [T, N, C, ...], got {list(x.shape)}")
     shape = (x.shape[0], x.shape[2])
-    _check("sebn", shape, x.device, (weight, bias, running_mean, running_var), n, eps)
+    _check("sebn", shape, x.device, (weight, bias, running_mean, running_var))
+    n, eps = _constants("sebn", n, eps)
     check_operand("sebn", "shortcut", shortcut, x.shape, x.device)
 
     plain, wide = uses_reference(x), neuron_reference.potential_dtype(x)
@@ -72,7 +80,7 @@ def sebn_and_fire(
             tables = reference.tables(*reference.moments(x), weight, bias, n, eps)
         else:
             tables = batch_tables(x.detach(), weight.detach(), bias.detach(), n, eps)
-        track((running_mean, running_var), tables, momentum)
+        track((running_mean, running_var), tables, as_number("sebn", "momentum", momentum))
 
     steps = x.shape[0] * repeat
     if plain:
@@ -81,7 +89,7 @@ def sebn_and_fire(
             currents = (y if shortcut is None else y + shortcut).expand(steps, *x.shape[1:])
             y = neuron_reference.neuron(currents, None, rule, False)[0]
         return y.to(x.dtype)
-    constants = n, eps, training, None if rule is None else list(rule)
+    constants = n, eps, bool(training), None if rule is None else list(rule)
     y, words = normalize(x, weight, bias, shortcut, tables.detach(), *constants, steps, packed)
     return PackedSpikes(words, x.shape[2], y if y.requires_grad else None) if packed else y
 
@@ -124,9 +132,11 @@ def fold_sebn(
     """The weights `[T, out, in, kh, kw]` and biases `[T, out]` of a convolution and its SeBN."""
     op = "fold_sebn"
     check_float(op, "conv_weight", conv_weight, "out, in, kh, kw")
-    check_float(op, "running_mean", running_mean, "T, C")
+    for name, table in zip(_TABLES, (weight, bias, running_mean, running_var), strict=True):
+        check_float(op, name, table, "T, C")
     shape, device = (running_mean.shape[0], conv_weight.shape[0]), conv_weight.device
-    _check(op, shape, device, (weight, bias, running_mean, running_var), n, eps)
+    _check(op, shape, device, (weight, bias, running_mean, running_var))
+    n, eps = _constants(op, n, eps)
     check_operand(op, "conv_bias", conv_bias, shape[1:], device)
     mean = running_mean if conv_bias is None else running_mean - conv_bias
     scale, shift = reference.scale_and_shift(mean, running_var, weight, bias, n, eps)

@@ -9,7 +9,7 @@ from torch import Tensor
 from uwkernels.backends import kernels
 from uwkernels.ops.layout import in_layout, new_steps
 from uwkernels.ops.library import fake, operator
-from uwkernels.ops.packing import PackedSpikes
+from uwkernels.ops.packing.packed import logical_shape
 from uwkernels.ops.packing.registration import unpack
 from uwkernels.ops.spike_conv import cpu_transposed
 from uwkernels.ops.spike_conv.geometry import Geometry, own_blocks
@@ -35,7 +35,7 @@ def _dense(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry, wanted: int
 
 
 def _new_input(words: Tensor, grad: Tensor, geometry: Sequence[int], channels_last: bool) -> Tensor:
-    return new_steps(grad, PackedSpikes(words, geometry[0]).shape, channels_last)
+    return new_steps(grad, logical_shape(words, geometry[0]), channels_last)
 
 
 @operator

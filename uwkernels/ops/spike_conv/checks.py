@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from uwkernels.ops.checks import as_pair, check_device, check_float
+from uwkernels.ops.checks import as_pair, as_size, check_device, check_float
 from uwkernels.ops.packing import PackedSpikes
 from uwkernels.ops.packing.registration import check_spikes
 from uwkernels.ops.spike_conv.geometry import Geometry, named_padding
@@ -23,13 +23,15 @@ def make_geometry(
             f"leading T, got {list(weight.shape)}"
         )
     out_channels, group_in, kernel_h, kernel_w = weight.shape[-4:]
-    if not isinstance(groups, int) or groups < 1 or out_channels % groups:
+    groups = as_size(op, "groups", groups)
+    if out_channels % groups:
         raise ValueError(f"{op}: expected groups that divide {out_channels} outputs, got {groups}")
     strides, dilations = as_pair(op, "stride", stride, 1), as_pair(op, "dilation", dilation, 1)
-    if padding == "valid" or (padding == "same" and strides == (1, 1)):
-        padding = named_padding(str(padding), (kernel_h, kernel_w), dilations) or padding
-    if padding == "same":
-        raise ValueError(f'{op}: expected stride 1 and equal sides for padding="same"')
+    if isinstance(padding, str) and padding in ("valid", "same"):
+        sides = named_padding(padding, (kernel_h, kernel_w), dilations)
+        if sides is None or (padding == "same" and strides != (1, 1)):
+            raise ValueError(f'{op}: expected stride 1 and an odd window for padding="same"')
+        padding = sides
     return Geometry(
         group_in * groups, out_channels, kernel_h, kernel_w, *strides,
         *as_pair(op, "padding", padding, 0), *dilations, groups,  # type: ignore[arg-type]

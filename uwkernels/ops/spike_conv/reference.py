@@ -9,7 +9,8 @@ from uwkernels.ops.spike_conv.geometry import Geometry
 
 def spike_conv2d(spikes: Tensor, weight: Tensor, bias: Tensor | None, shape: Geometry) -> Tensor:
     """`weight` and `bias` have a leading dimension of 1 or T."""
-    spikes = spikes.to(weight.dtype)
+    # PyTorch misreads some strided weights that have a size of 1, if there are groups.
+    spikes, weight = spikes.to(weight.dtype), weight.contiguous()
     if weight.shape[0] == 1:
         out = F.conv2d(spikes.flatten(0, 1), weight[0], None, *shape.options)
         out = out.unflatten(0, spikes.shape[:2])

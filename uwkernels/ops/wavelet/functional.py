@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from uwkernels.backends import uses_reference
-from uwkernels.ops.checks import as_pair, check_float, check_operand
+from uwkernels.ops.checks import (
+    as_pair,
+    as_size,
+    check_float,
+    check_list,
+    check_operand,
+    check_tensor,
+)
 from uwkernels.ops.wavelet import reference, registration
 from uwkernels.ops.wavelet.layout import dense
 
@@ -56,6 +63,7 @@ def _checked_scale(
     x: Tensor, names: tuple[str, str], weight: Tensor, scale: Tensor | None, bands: int, size: int
 ) -> Tensor:
     """Checks one branch's filters, and returns their scale, which defaults to ones."""
+    check_tensor("wavelet_conv2d", names[0], weight)
     shape = (1, bands * x.shape[1], 1, 1)
     check_operand("wavelet_conv2d", names[0], weight, (shape[1], 1, size, size), x.device)
     check_operand("wavelet_conv2d", names[1], scale, shape, x.device)
@@ -84,12 +92,11 @@ def wavelet_conv2d(
     """
     op = "wavelet_conv2d"
     _check_images(op, "x", x)
-    if isinstance(weights, Tensor) or isinstance(scales, Tensor):
-        raise TypeError(f"{op}: expected weights and scales to be lists, with a tensor per level")
+    check_list(op, "weights", weights)
+    check_list(op, "scales", [] if scales is None else scales)
     if scales is not None and len(scales) != len(weights):
         raise ValueError(f"{op}: expected {len(weights)} scales, one a level, got {len(scales)}")
-    if not isinstance(stride, int) or stride < 1:
-        raise ValueError(f"{op}: expected stride to be a positive integer, got {stride!r}")
+    stride = as_size(op, "stride", stride)
     if base_weight is None and (base_scale is not None or bias is not None):
         raise ValueError(f"{op}: expected a base_weight to go with base_scale or bias, got None")
     first = weights[0] if len(weights) else base_weight
