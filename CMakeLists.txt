@@ -1,6 +1,13 @@
 cmake_minimum_required(VERSION 3.24)
 project(uwkernels LANGUAGES CXX)
 
+if(MSVC OR WIN32)
+  message(FATAL_ERROR "uwkernels needs GCC or Clang on a POSIX system; on Windows, use WSL")
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
+  message(FATAL_ERROR "uwkernels needs GCC 11 or later, found ${CMAKE_CXX_COMPILER_VERSION}; "
+                      "name another compiler in CXX")
+endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -34,6 +41,9 @@ if(UWK_NVCC)
   check_language(CUDA)
 endif()
 if(UWK_NVCC AND CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-arch OUTPUT_VARIABLE nvcc_targets)
+endif()
+if(nvcc_targets MATCHES compute_90)  # an nvcc before 11.8 would fail the whole installation
   if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     set(CMAKE_CUDA_ARCHITECTURES 80-real 87-real 90)  # newer GPUs compile the PTX of 90
   endif()

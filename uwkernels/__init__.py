@@ -12,3 +12,4 @@ from uwkernels.energy import energy
 from uwkernels.freezing import freeze
 
 __all__ = ["accelerate", "acceleration_report", "backend", "energy", "freeze", "nn", "ops"]
+__version__ = "0.1.0"

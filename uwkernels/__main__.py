@@ -4,7 +4,7 @@ import sys
 
 import torch
 
-from uwkernels import backends
+from uwkernels import __version__, backends
 from uwkernels.ops import cuda
 from uwkernels.selfcheck import CASES, difference
 
@@ -25,7 +25,7 @@ def main() -> int:
         devices[torch.device("mps")] = "Apple GPU"
     torch.backends.cudnn.allow_tf32 = False  # the references are the measure
 
-    print(f"torch {torch.__version__}")
+    print(f"uwkernels {__version__}, torch {torch.__version__}")
     failures = 0
     for device, description in devices.items():
         print(f"{device} ({description})")

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Cross-compiles the kernels for aarch64, and runs their tests under QEMU as a Cortex-A76.
+# Usage: tests/aarch64.sh [pytest's arguments]. Needs Debian 12 with cmake, g++-aarch64-linux-gnu,
+# mmdebstrap and qemu-user, and uv. It downloads about 3 GB.
+set -euo pipefail
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+root=$(realpath "$(dirname "$0")/..")
+cd "$work"
+
+mmdebstrap --quiet --variant=extract --arch=arm64 --include=python3,libpython3-dev,libstdc++6 \
+  bookworm system
+uv pip install --quiet --target site --python-platform aarch64-manylinux_2_28 --python-version 3.11 \
+  torch==2.11.0 numpy pybind11 pytest pytest-xdist hypothesis pywavelets safetensors
+cat >python <<END
+#!/bin/sh
+export PYTHONEXECUTABLE="$work/python" PYTHONHOME="$work/system/usr"
+exec qemu-aarch64 -cpu cortex-a76 -L "$work/system" "$work/system/usr/bin/python3.11" "\$@"
+END
+chmod +x python
+
+cmake -S "$root" -B build --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DCMAKE_UNITY_BUILD=ON \
+  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DUWK_NVCC=OFF \
+  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $work/system/usr/include" \
+  -DPython_EXECUTABLE="$work/python" -Dpybind11_DIR="$work/site/pybind11/share/cmake/pybind11"
+cmake --build build --parallel "$(nproc)"
+cmake --install build --prefix site
+(cd "$root" && git ls-files uwkernels | xargs cp --parents -t "$work/site")
+
+export PYTHONPATH="$work/site:$root/models"
+./python -m uwkernels
+./python -m pytest "$root"/tests/{ops,test_freeze.py,test_int8.py} -k "not triton" -n "$(nproc)" "$@"

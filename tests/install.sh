@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# Installs the last commit as a wheel, as an sdist and from a git URL, each in a new virtual
+# environment, and uses it from outside the checkout. It takes about 15 minutes and 12 GB of disk.
+set -euo pipefail
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+root=$(realpath "$(dirname "$0")/..")
+cd "$work"
+
+git clone --quiet "$root" clone
+awk '/^```python/ { on = 1; next } /^```/ { on = 0 } on' clone/README.md >example.py
+python3 -m venv tools
+tools/bin/pip install --quiet build mypy
+tools/bin/python -m build --outdir dist clone >build.log # the wheel is built from the sdist
+rm -rf clone
+
+fresh() {
+  echo "== $*"
+  rm -rf venv runs
+  python3 -m venv venv
+  venv/bin/pip install --quiet "$@"
+}
+
+check_kernels() {
+  venv/bin/python example.py
+  venv/bin/python -m uwkernels
+  venv/bin/python -c 'from uwkernels.ops.cuda import source_folder as f; print(f() / "bits.h")' |
+    xargs ls
+}
+
+check_detectors() {
+  venv/bin/uwdetect demo
+  for model in suyolo-uodd wavedet-uodd; do
+    venv/bin/uwdetect predict runs/demo/scenes/images/test --model $model
+  done
+}
+
+# One wheel serves the oldest torch and a newer one, and the kernels need no extra.
+wheel=$(ls dist/*.whl)
+fresh "$wheel" torch==2.11.0
+check_kernels
+(venv/bin/uwdetect demo 2>&1 || true) | grep 'pip install "uwkernels\[detect\]"'
+echo 'import suyolo, uwdetect, uwkernels, wavedet; uwkernels.ops.haar_dwt(1)' >typed.py
+tools/bin/mypy --python-executable venv/bin/python typed.py >typed.log || true
+grep 'incompatible type "int"' typed.log
+grep 'Found 1 error' typed.log
+
+for source in "${wheel}[detect]" "$(ls dist/*.tar.gz)[detect]" "uwkernels[detect] @ git+file://$root"; do
+  fresh "$source"
+  check_kernels
+  check_detectors
+done
+echo "== all passed, after $SECONDS s"
