@@ -22,7 +22,8 @@ chmod +x python
 cmake -S "$root" -B build --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DCMAKE_UNITY_BUILD=ON \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DUWK_NVCC=OFF \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $work/system/usr/include" \
-  -DPython_EXECUTABLE="$work/python" -Dpybind11_DIR="$work/site/pybind11/share/cmake/pybind11"
+  -DPython_EXECUTABLE="$work/python" -DPython_INCLUDE_DIR="$work/system/usr/include/python3.11" \
+  -Dpybind11_DIR="$work/site/pybind11/share/cmake/pybind11"
 cmake --build build --parallel "$(nproc)"
 cmake --install build --prefix site
 (cd "$root" && git ls-files uwkernels | xargs cp --parents -t "$work/site")

@@ -39,6 +39,7 @@ def test_a_device_without_kernels_runs_the_reference():
     assert isinstance(spikes, torch.Tensor)  # a kernel would have packed them
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_forward_mode_derivatives_are_not_dropped():
     x, tangent = torch.randn(2, 1, 2, 4, 4)
     torch.testing.assert_close(
@@ -46,6 +47,7 @@ def test_forward_mode_derivatives_are_not_dropped():
     )
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore")
 def test_a_torchscript_trace_never_holds_a_kernel():
     model, x = torch.nn.Sequential(nn.IF(), nn.SpikeConv2d(8, 4, 3)), eighths(2, 1, 8, 5, 5)

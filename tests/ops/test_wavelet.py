@@ -237,7 +237,7 @@ X, WEIGHT = torch.ones(1, 2, 4, 4), torch.ones(8, 1, 3, 3)
         (lambda: WTConv2d(2, 2, 4), ValueError, "odd kernel_size"),
         (lambda: WTConv2d(2, 2, wt_levels=0, base=False), ValueError, "wt_levels"),
         (lambda: WTConv2d(3, 3)(X), ValueError, r"weights\[0\] of shape \[8, 1, 5, 5\]"),
-        (lambda: wavelet_conv2d(X, WEIGHT), TypeError, "lists"),
+        (lambda: wavelet_conv2d(X, WEIGHT), TypeError, "to be a list"),
         (lambda: wavelet_conv2d(X, []), ValueError, "at least one level"),
         (lambda: wavelet_conv2d(X, [WEIGHT], []), ValueError, "1 scales"),
         (lambda: wavelet_conv2d(X, [WEIGHT[..., :2, :2]]), ValueError, "odd kernel size"),

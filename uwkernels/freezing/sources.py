@@ -56,6 +56,7 @@ def _spike_conv(source: Any, weight: torch.Tensor) -> SpikeConv2d:
     conv.__class__, conv._parameters = SpikeConv2d, {"bias": source.bias}
     conv.weight = nn.Parameter(weight, requires_grad=False)
     conv.stride, conv.padding, conv.dilation, conv.groups = shape.options
+    conv.padding_mode = "zeros"  # a linear layer has none
     return conv
 
 

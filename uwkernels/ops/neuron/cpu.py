@@ -14,7 +14,7 @@ from uwkernels.ops.sizes import next_power_of_2
 
 
 def _with_leak(rule: Rule, leak: Tensor | None) -> Rule:
-    return rule if leak is None else rule._replace(tau=leak.reciprocal().item())
+    return rule if leak is None else rule._replace(tau=leak.detach().reciprocal().item())
 
 
 def _in_longer_rows(operands: list[Any]) -> list[Any]:
