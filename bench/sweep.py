@@ -1,7 +1,7 @@
 """Looks for slow corners: every op and model against plain PyTorch, one size at a time.
 
-Usage: python bench/sweep.py [part of a name]... Each figure is PyTorch's time over ours. For AVX2,
-set UWK_ISA=avx2 ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2.
+Usage: PYTHONPATH=tests python bench/sweep.py [part of a name]... Each figure is PyTorch's time over
+ours. For AVX2, set UWK_ISA=avx2 ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2.
 """
 
 import copy

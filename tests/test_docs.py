@@ -1,17 +1,56 @@
+"""The docs' examples run, their commands parse, and their links lead somewhere."""
+
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
+import typer.main
+
+from uwdetect.cli import app
+from uwdetect.data.scenes import write_scenes
 
 ROOT = Path(__file__).parents[1]
-# The detector guide's example needs the reader's own data.
-PAGES = [ROOT / "README.md", *(p for p in sorted(ROOT.glob("docs/*.md")) if p.stem != "detectors")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+pytestmark = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_links_exist(page):
-    text = page.read_text(encoding="utf-8")
-    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.fixture
+def _readers_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_scenes(tmp_path / "my-set", {"train": 4, "val": 2})
+    shutil.copytree("my-set/images/val", "dive")
+    shutil.copy("dive/0000.jpg", "photo.jpg")
+
+
+@pytest.mark.usefixtures("_readers_files")
+def test_examples_run(page):
+    assert not blocks(page, "py")  # which would go unrun
+    for example in blocks(page, "python"):
         exec(example, {})
-    for link in re.findall(r"\]\(([\w./-]+)[#)]", text):
-        assert (page.parent / link).exists(), link
+
+
+def test_commands_parse(page):
+    text = "\n".join(blocks(page, "sh")).replace("\\\n", "")
+    quoted = re.findall(r"`(uwdetect [a-z]+ [^`]*)`", page.read_text(encoding="utf-8"))
+    commands = typer.main.get_command(app).commands
+    for line in re.findall(r"\buwdetect [a-z].*", text) + quoted:
+        _, name, *arguments = shlex.split(line, comments=True)
+        commands[name].make_context(name, arguments)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"

@@ -9,7 +9,7 @@ from torch import nn as tnn
 
 import uwkernels
 from battery import assert_near, exact_images, needs_gpu, random_spikes, settle
-from calls import JUNK
+from junk import JUNK
 from suyolo import SUYOLO
 from uwkernels import freeze, nn, ops
 

@@ -48,9 +48,14 @@ def default_isa() -> str:
     return isa
 
 
+@functools.cache
+def _native(forced: str | None) -> ModuleType:
+    return _load(forced if forced in cpu_isas() else default_isa())
+
+
 def native() -> ModuleType:
     """The C++ kernels."""
-    return _load(_forced if _forced in cpu_isas() else default_isa())
+    return _native(_forced)
 
 
 def has_wide_vectors() -> bool:
@@ -101,14 +106,16 @@ def uses_triton(x: Tensor) -> bool:
     return x.is_cuda or _forced == "triton"
 
 
-_import = functools.cache(importlib.import_module)
+@functools.cache
+def _family(name: str, on_gpu: bool) -> ModuleType:
+    return importlib.import_module(f"uwkernels.ops.{name}.{'gpu' if on_gpu else 'cpu'}")
 
 
 def kernels(family: str, x: Tensor) -> ModuleType:
     """A family's `cpu` or `gpu` module. They offer the same functions; Triton loads on demand."""
-    return _import(f"uwkernels.ops.{family}.{'gpu' if uses_triton(x) else 'cpu'}")
+    return _family(family, uses_triton(x))
 
 
 def bit_kernels(family: str, x: Tensor) -> ModuleType:
     """`kernels` for a family in CUDA C++, which Triton's interpreter cannot stand in for."""
-    return _import(f"uwkernels.ops.{family}.{'gpu' if x.is_cuda else 'cpu'}")
+    return _family(family, x.is_cuda)

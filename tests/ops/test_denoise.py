@@ -4,6 +4,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import uwkernels
+from any_arguments import (
+    any_arguments,
+    any_maps,
+    any_spikes,
+)
 from battery import LAYOUTS, laid_out, random_spikes
 from uwkernels import nn, ops
 
@@ -54,3 +59,11 @@ def test_bad_arguments():
         ops.spike_denoise(torch.full((1, 1, 1, 2, 2), 2.0))
     with pytest.raises(ValueError, match=r"spike_denoise: .*\[T, N, C, H, W\], got \[1, 2, 2, 2\]"):
         ops.spike_denoise(torch.ones(1, 2, 2, 2))
+
+
+@st.composite
+def spike_denoise_calls(draw):
+    return ops.spike_denoise, {"spikes": any_spikes(draw, any_maps(draw))}
+
+
+TestAnyArguments = any_arguments(spike_denoise_calls)

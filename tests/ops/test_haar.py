@@ -5,6 +5,14 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import uwkernels
+from any_arguments import (
+    FLAG,
+    any_arguments,
+    any_maps,
+    maybe,
+)
+from battery import eighths
+from uwkernels import ops
 from uwkernels.ops import haar_dwt, haar_idwt
 
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
@@ -78,3 +86,19 @@ def test_registration(device, layout):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@st.composite
+def haar_dwt_calls(draw):
+    return ops.haar_dwt, {"x": eighths(*any_maps(draw)[1:])}
+
+
+@st.composite
+def haar_idwt_calls(draw):
+    _, images, channels, height, width = any_maps(draw)
+    size = 2 * height - draw(FLAG), 2 * width - draw(FLAG)
+    bands = eighths(images, 4 * channels, height, width)
+    return ops.haar_idwt, {"bands": bands, "output_size": maybe(draw, size)}
+
+
+TestAnyArguments = any_arguments(haar_dwt_calls, haar_idwt_calls)

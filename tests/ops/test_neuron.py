@@ -4,6 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import uwkernels
+from any_arguments import (
+    FLAG,
+    any_arguments,
+    maybe,
+)
 from battery import (
     LAYOUTS,
     assert_matches_reference,
@@ -132,3 +137,26 @@ def test_double_backward_is_an_error():
 def test_bad_arguments(arguments, options, message):
     with pytest.raises((TypeError, ValueError), match=f"lif_neuron: expected .*{message}"):
         ops.lif_neuron(*arguments, **options)
+
+
+@st.composite
+def if_neuron_calls(draw):
+    shape = draw(st.integers(1, 9)), *draw(st.lists(st.integers(0, 9), max_size=5))
+    return ops.if_neuron, {
+        "x": eighths(*shape),
+        "v": maybe(draw, eighths(*shape[1:])),
+        "threshold": 0.75,
+        "reset": maybe(draw, -0.25),
+        "surrogate": draw(st.sampled_from(["sigmoid", "atan"])),
+        "alpha": maybe(draw, 3.0),
+        "detach_reset": draw(FLAG),
+        "all_potentials": draw(FLAG),
+    }
+
+
+@st.composite
+def lif_neuron_calls(draw):
+    return ops.lif_neuron, draw(if_neuron_calls())[1] | {"tau": 2.0, "decay_input": draw(FLAG)}
+
+
+TestAnyArguments = any_arguments(if_neuron_calls, lif_neuron_calls)

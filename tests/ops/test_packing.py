@@ -7,6 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import uwkernels
+from any_arguments import (
+    BATCH,
+    SMALL,
+    WIDTHS,
+    any_arguments,
+    any_maps,
+    any_shape,
+    any_spikes,
+)
 from battery import LAYOUTS, laid_out, needs_gpu, random_spikes
 from uwkernels import ops
 
@@ -94,3 +103,42 @@ def test_bad_arguments():
         ops.PackedSpikes(torch.zeros(1, 1, 1, dtype=torch.int32), 40)
     with pytest.raises(ValueError, match="differ only in C"):
         ops.concat_channels([torch.ones(1, 1, 2, 3), torch.ones(1, 1, 2, 4)])
+
+
+@st.composite
+def pack_spikes_calls(draw):
+    dtype = draw(st.sampled_from([torch.float32, torch.float16, torch.bool]))
+    return ops.pack_spikes, {"s": any_spikes(draw, any_shape(draw), packed=False).to(dtype)}
+
+
+@st.composite
+def unpack_spikes_calls(draw):
+    dtype = draw(st.sampled_from([torch.float32, torch.bfloat16, torch.bool, torch.float64]))
+    return ops.unpack_spikes, {"p": any_spikes(draw, any_shape(draw), packed=True), "dtype": dtype}
+
+
+@st.composite
+def split_channels_calls(draw):
+    sizes = draw(st.lists(WIDTHS | st.just(0), min_size=1, max_size=3))
+    x = any_spikes(draw, (2, draw(BATCH), sum(sizes), 3, 2))
+    return ops.split_channels, {"x": x, "sizes": sizes}
+
+
+@st.composite
+def concat_channels_calls(draw):
+    sizes, images = draw(st.lists(WIDTHS | st.just(0), min_size=1, max_size=3)), draw(BATCH)
+    return ops.concat_channels, {"parts": [any_spikes(draw, (2, images, n, 3, 2)) for n in sizes]}
+
+
+@st.composite
+def upsample_spikes_calls(draw):
+    return ops.upsample_spikes, {"x": any_spikes(draw, any_maps(draw)), "factor": draw(SMALL)}
+
+
+TestAnyArguments = any_arguments(
+    pack_spikes_calls,
+    unpack_spikes_calls,
+    split_channels_calls,
+    concat_channels_calls,
+    upsample_spikes_calls,
+)

@@ -7,6 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import uwkernels
+from any_arguments import (
+    FLAG,
+    SMALL,
+    WIDTHS,
+    any_arguments,
+    any_shape,
+    maybe,
+)
 from battery import LAYOUTS, assert_matches_reference, assert_near, eighths, laid_out, random_spikes
 from uwkernels import nn, ops
 
@@ -141,3 +149,25 @@ def test_narrow_layers_on_large_maps(real_device, channels, width, repeat):
         return torch.func.functional_call(fire, {"norm.weight": weight}, (x,))
 
     assert_matches_reference(run, x, eighths(steps, channels, device=real_device))
+
+
+def norm_arguments(steps, channels):
+    names = "running_mean", "running_var", "weight", "bias"
+    return dict(zip(names, tables(steps, channels, "cpu"), strict=True)) | {"eps": 0.25, "n": 2}
+
+
+@st.composite
+def sebn_calls(draw):
+    x = eighths(*any_shape(draw))
+    options = {"training": draw(FLAG), "momentum": 0.1}
+    return ops.sebn, {"x": x} | norm_arguments(len(x), x.shape[2]) | options
+
+
+@st.composite
+def fold_sebn_calls(draw):
+    weight = eighths(draw(WIDTHS), 2, 3, 3)
+    conv = {"conv_weight": weight, "conv_bias": maybe(draw, eighths(len(weight)))}
+    return ops.fold_sebn, conv | norm_arguments(draw(SMALL), len(weight))
+
+
+TestAnyArguments = any_arguments(sebn_calls, fold_sebn_calls)

@@ -7,6 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import uwkernels
+from any_arguments import (
+    SMALL,
+    WIDTHS,
+    any_arguments,
+    any_maps,
+    any_spikes,
+    maybe,
+)
 from battery import (
     LAYOUTS,
     assert_matches_reference,
@@ -238,3 +246,29 @@ def test_bad_arguments(change, message):
     arguments = {"spikes": torch.ones(2, 1, 4, 5, 5), "weight": torch.ones(6, 4, 3, 3), **change}
     with pytest.raises(ValueError, match=f"spike_conv2d: expected .*{message}"):
         ops.spike_conv2d(**arguments)
+
+
+@st.composite
+def spike_conv2d_calls(draw):
+    steps, images, channels, height, width = any_maps(draw)
+    groups = draw(st.sampled_from([1, 1, 1, 2, 5, channels]))
+    inputs = -(-channels // groups)
+    outputs = groups * draw(SMALL if groups > 5 else WIDTHS)
+    kernel, stride, dilation = (draw(st.tuples(n, n)) for n in (st.integers(1, 4), SMALL, SMALL))
+    padding = [
+        max(draw(st.integers(0, 4)), (d * (k - 1) + 2 - side) // 2)
+        for side, k, d in zip((height, width), kernel, dilation, strict=True)
+    ]
+    each_step = st.sampled_from([(), (steps,)])
+    return ops.spike_conv2d, {
+        "spikes": any_spikes(draw, (steps, images, inputs * groups, height, width)),
+        "weight": eighths(*draw(each_step), outputs, inputs, *kernel),
+        "bias": maybe(draw, eighths(*draw(each_step), outputs)),
+        "stride": stride,
+        "padding": tuple(padding),
+        "dilation": dilation,
+        "groups": groups,
+    }
+
+
+TestAnyArguments = any_arguments(spike_conv2d_calls)

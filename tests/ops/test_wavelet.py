@@ -9,6 +9,14 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import uwkernels
+from any_arguments import (
+    SMALL,
+    any_arguments,
+    any_maps,
+    maybe,
+)
+from battery import eighths
+from uwkernels import ops
 from uwkernels.nn import WTConv2d
 from uwkernels.ops import wavelet_conv2d
 
@@ -249,3 +257,22 @@ X, WEIGHT = torch.ones(1, 2, 4, 4), torch.ones(8, 1, 3, 3)
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@st.composite
+def wavelet_conv2d_calls(draw):
+    x = eighths(*any_maps(draw)[1:])
+    channels, size, levels = x.shape[1], draw(st.sampled_from([1, 3, 5, 7, 9])), range(draw(SMALL))
+    base = maybe(draw, eighths(channels, 1, size, size))
+    return ops.wavelet_conv2d, {
+        "x": x,
+        "weights": [eighths(4 * channels, 1, size, size) for _ in levels],
+        "scales": maybe(draw, [eighths(1, 4 * channels, 1, 1) for _ in levels]),
+        "base_weight": base,
+        "base_scale": None if base is None else maybe(draw, eighths(1, channels, 1, 1)),
+        "bias": None if base is None else maybe(draw, eighths(channels)),
+        "stride": draw(SMALL),
+    }
+
+
+TestAnyArguments = any_arguments(wavelet_conv2d_calls)

@@ -147,7 +147,8 @@ def test_frozen_model_agrees_at_other_sizes(row):
 
 
 def test_bad_arguments_are_named():
-    with pytest.raises(ValueError, match=r"multiples of 32, got \[1, 3, 100, 64\]"):
-        WaveDet(1)(torch.rand(1, 3, 100, 64))
+    for model in (WaveDet(1), uwkernels.freeze(WaveDet(1), torch.rand(1, 3, 32, 32))):
+        with pytest.raises(ValueError, match=r"multiples of 32, got \[1, 3, 100, 64\]"):
+            model(torch.rand(1, 3, 100, 64))
     with pytest.raises(ValueError, match="at least one class"):
         WaveDet(0)

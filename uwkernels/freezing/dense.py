@@ -50,8 +50,8 @@ class DenseConv(nn.Module):
         self.arranged = arrange(self.weight, self.stride, self.pixels)
 
     def forward(self, x: Tensor) -> Tensor:
-        if accepts(x, self.arranged):
-            return dense_conv(x, self.arranged, self.bias, self.stride, self.silu)
+        if accepts(x, arranged := self.arranged):
+            return dense_conv(x, arranged, self.bias, self.stride, self.silu)
         return reference.dense_conv(x, self.weight, self.bias, self.stride, self.silu)
 
 

@@ -37,9 +37,10 @@ class Epilogue(nn.Module):
         """The shortcut, broadcast to the currents' shape."""
         if torch.jit.is_tracing():  # whose graph would run the kernels without their checks
             raise RuntimeError("freeze: torch.jit cannot trace a frozen model; use torch.export")
-        if self.scale is not None:
-            steps = 1 if self.scale.shape[0] == 1 else shape[0]
-            check_operand("sebn", "weight ([T, C])", self.scale, (steps, shape[2]), device)
+        if (scale := self.scale) is not None:
+            size = 1 if scale.shape[0] == 1 else shape[0], shape[2]
+            if scale.shape != size or scale.device != device:
+                check_operand("sebn", "weight ([T, C])", scale, size, device)
         return None if shortcut is None else shortcut.expand(shape)
 
 
@@ -101,12 +102,12 @@ class FusedConv(_ArrangedConv):
     def forward(
         self, spikes: Tensor | PackedSpikes, shortcut: Tensor | None = None
     ) -> Tensor | PackedSpikes:
-        shape = self.geometry
-        check_input(spikes, self.weight[0], shape)
+        shape, weight = self.geometry, self.weight
+        check_input(spikes, weight, shape)
         words = as_packed("spike_conv2d", spikes).words
         shortcut = self._checked(shape.output_shape(words), words.device, shortcut)
         out = fused_conv(
-            words, self.weight, self.arranged, self.scale, self.shift, shortcut,
+            words, weight, self.arranged, self.scale, self.shift, shortcut,
             list(shape), self.rule,
         )  # fmt: skip
         return out if self.rule is None else PackedSpikes(out, shape.out_channels)

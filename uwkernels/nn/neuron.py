@@ -26,9 +26,8 @@ class IF(nn.Module):
         self.rule()  # a bad option fails here, not in the first call
 
     def _options(self) -> dict[str, Any]:
-        names = ("tau", "decay_input", "threshold", "surrogate", "alpha", "detach_reset")
-        options = {name: getattr(self, name) for name in names if hasattr(self, name)}
-        return {**options, "reset": self.v_reset}
+        names = ("threshold", "surrogate", "alpha", "detach_reset")
+        return {name: getattr(self, name) for name in names} | {"reset": self.v_reset}
 
     def rule(self) -> Rule:
         return make_rule(type(self).__name__, **self._options())
@@ -44,6 +43,9 @@ class LIF(IF):
     """`IF` with a leak. The options are those of `ops.lif_neuron`."""
 
     def __init__(self, tau: float = 2.0, decay_input: bool = True, **options: Any) -> None:
-        super().__init__(**options)
+        make_rule("LIF", tau=tau)  # a bad one fails here, before it is kept
         self.tau, self.decay_input = tau, decay_input
-        self.rule()
+        super().__init__(**options)
+
+    def _options(self) -> dict[str, Any]:
+        return {"tau": self.tau, "decay_input": self.decay_input} | super()._options()

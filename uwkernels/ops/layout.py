@@ -34,7 +34,16 @@ def as_grid(x: Tensor, channels_last: bool) -> Tensor:
 def as_line(x: Tensor, channels_last: bool) -> Tensor:
     """`x` of shape `[T, ...]` as a grid of one channel, for work that treats all elements alike."""
     ordered = x.movedim(2, -1) if channels_last else x
-    return _unit_stride(ordered.reshape(x.shape[0], 1, math.prod(x.shape[1:]))).unsqueeze(3)
+    line = ordered.reshape(x.shape[0], 1, math.prod(x.shape[1:]), 1)
+    return line if line.stride(2) == 1 else line.contiguous()
+
+
+def as_table(x: Tensor | None, steps: int) -> Tensor | None:
+    """`[1 or T, C]` as float32 `[T, C]`, with contiguous rows."""
+    if x is None:
+        return None
+    x = x.contiguous() if x.dtype == torch.float32 else x.float().contiguous()
+    return x if x.shape[0] == steps else x.expand(steps, -1)
 
 
 def _unit_stride(x: Tensor) -> Tensor:

@@ -30,24 +30,27 @@ def accepts(x: Tensor, arranged: Tensor) -> bool:
     return alike and x.ndim == 4 and x.shape[1] == arranged.shape[2] and not uses_reference(x)
 
 
-def _new_output(x: Tensor, arranged: Tensor, bias: Any, stride: int, silu: Any) -> Tensor:
-    height, width = (ceil_div(side, stride) for side in x.shape[2:])
-    return x.new_empty(x.shape[0], height, width, 16 * arranged.shape[1]).permute(0, 3, 1, 2)
+def _new_rows(x: Tensor, arranged: Tensor, stride: int) -> Tensor:
+    images, _, height, width = x.shape
+    size = images, ceil_div(height, stride), ceil_div(width, stride), 16 * arranged.shape[1]
+    return x.new_empty(size)
 
 
 @operator
 def dense_conv(x: Tensor, arranged: Tensor, bias: Tensor | None, stride: int, silu: bool) -> Tensor:
     """The result is channels-last."""
-    out = _new_output(x, arranged, bias, stride, silu)
+    out = _new_rows(x, arranged, stride)
     if out.numel():
-        rows, out_rows = x.permute(0, 2, 3, 1), out.permute(0, 2, 3, 1)
+        rows = x.permute(0, 2, 3, 1)
         rows = rows if rows.stride(3) == 1 else rows.contiguous()
         size = math.isqrt(arranged.shape[0])
         if size == WINOGRAD_SIDE:
-            native().winograd_conv(rows, arranged, bias, silu, out_rows)
+            native().winograd_conv(rows, arranged, bias, silu, out)
         else:
-            native().direct_conv(rows, arranged, bias, size, stride, silu, out_rows)
-    return out
+            native().direct_conv(rows, arranged, bias, size, stride, silu, out)
+    return out.permute(0, 3, 1, 2)
 
 
-fake(dense_conv)(_new_output)
+@fake(dense_conv)
+def _(x: Tensor, arranged: Tensor, bias: Any, stride: int, silu: Any) -> Tensor:
+    return _new_rows(x, arranged, stride).permute(0, 3, 1, 2)

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from uwkernels.backends import kernels
+from uwkernels.ops.layout import as_table
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.neuron.rule import Rule
 from uwkernels.ops.packing.registration import new_words
@@ -46,7 +47,7 @@ def encode(
     shape = Geometry(*geometry)
     out = _new_output(x, shape, steps)
     if out.numel():
-        tables = (table.float().contiguous().expand(steps, -1) for table in (scale, shift))
+        tables = as_table(scale, steps), as_table(shift, steps)
         kernels("encoder", x).encode(x, arranged, *tables, shape, Rule(*rule), weight.dtype, out)
     return out
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from uwkernels.ops.layout import as_grid
+from uwkernels.ops.layout import as_grid, as_table
 
 
 class Drive(NamedTuple):
@@ -30,7 +30,7 @@ def make_drive(
     channels_last: bool,
 ) -> Drive:
     """A drive from rest. Operands of one step are repeated."""
-    grid = as_grid(x, channels_last).expand(steps, -1, -1, -1)
-    scale, shift = (None if t is None else t.contiguous().expand(steps, -1) for t in (scale, shift))
+    grid = as_grid(x, channels_last)
+    grid = grid if x.shape[0] == steps else grid.expand(steps, -1, -1, -1)
     added = None if shortcut is None else as_grid(shortcut, channels_last).expand_as(grid)
-    return Drive(grid, None, scale, shift, added)
+    return Drive(grid, None, as_table(scale, steps), as_table(shift, steps), added)

@@ -36,10 +36,8 @@ def neuron(
     `leak`, a float32 scalar that can learn, takes the place of the rule's `1 / tau`.
     """
     outputs = _new_like(x, potentials)
-    line, start, spikes, kept = _lines(x, v, *outputs)
-    kernels("neuron", x).fire(
-        Drive(line, start), Rule(*rule), False, spikes, kept if potentials else None, leak
-    )
+    line, start, spikes, kept = _lines(x, v, outputs[0], outputs[1] if potentials else None)
+    kernels("neuron", x).fire(Drive(line, start), Rule(*rule), False, spikes, kept, leak)
     return outputs
 
 
@@ -58,10 +56,9 @@ def neuron_backward(
     leak: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     outputs = _new_like(x, int(v is not None))
-    line, start, *grads, grad_x, grad_v = _lines(x, v, grad_spikes, grad_potentials, *outputs)
-    kernels("neuron", x).fire_backward(
-        Drive(line, start), Rule(*rule), False, *grads, grad_x, None if v is None else grad_v, leak
-    )
+    wanted = outputs[0], None if v is None else outputs[1]
+    line, start, *grads = _lines(x, v, grad_spikes, grad_potentials, *wanted)
+    kernels("neuron", x).fire_backward(Drive(line, start), Rule(*rule), False, *grads, leak)
     return outputs
 
 

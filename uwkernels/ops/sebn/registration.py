@@ -66,7 +66,8 @@ def normalize(
     last = packed or is_channels_last(x)
     y, words = _new_outputs(x, steps, packed)
     if rule is None:
-        kernels("sebn", x).affine(as_grid(x, last), *tables[2:], None, None, last, as_grid(y, last))
+        grid, out = as_grid(x, last), as_grid(y, last)
+        kernels("sebn", x).affine(grid, tables[2], tables[3], None, None, last, out)
     else:
         drive = make_drive(x, tables[2], tables[3], shortcut, steps, last)
         spikes = words_grid(words, drive.x) if packed else as_grid(y, last)
@@ -99,7 +100,7 @@ def normalize_backward(
     backend, last = kernels("sebn", x), is_channels_last(x)
     grad_x, grad_tables, grad_shortcut = _new_gradients(x, shortcut)
     grid, grad_y, out = as_grid(x, last), as_grid(grad, last), as_grid(grad_x, last)
-    scale, shift = tables[2:]
+    scale, shift = tables[2], tables[3]
     if rule is None:
         sums = backend.gradient_sums(grid, grad_y, last)
     else:
@@ -110,7 +111,7 @@ def normalize_backward(
         )
     share = 1 / max(grid.shape[1] * grid.shape[2], 1) if own_moments else 0.0
     backend.gradient_tables(sums, tables, n, eps, share, grad_tables)
-    backend.affine(grid, *grad_tables[2:], grad_y, scale, last, out)
+    backend.affine(grid, grad_tables[2], grad_tables[3], grad_y, scale, last, out)
     return grad_x, grad_tables, grad_shortcut
 
 

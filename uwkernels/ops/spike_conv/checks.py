@@ -42,10 +42,7 @@ def check_input(spikes: Tensor | PackedSpikes, weight: Tensor, shape: Geometry) 
     op = "spike_conv2d"
     check_spikes(op, spikes, maps=True)
     check_device(op, "weight", weight, spikes.device)
-    size = spikes.shape
-    check_maps(op, size, shape)
-    if weight.ndim == 5 and weight.shape[0] != size[0]:
-        raise ValueError(f"{op}: expected weights for {size[0]} steps, got {weight.shape[0]}")
+    check_maps(op, spikes.shape, shape)
 
 
 def check_maps(op: str, size: Sequence[int], shape: Geometry) -> None:

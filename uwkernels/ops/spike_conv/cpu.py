@@ -27,7 +27,12 @@ def _tiles(shape: Geometry, per_float: int = 1) -> tuple[int, int, int]:
 
     Two integer sums take the place of one float.
     """
-    count = ceil_div(shape.group_out, native().widest_tile() * per_float)
+    return _cut(shape, per_float, native().widest_tile())
+
+
+@functools.lru_cache(1024)
+def _cut(shape: Geometry, per_float: int, widest: int) -> tuple[int, int, int]:
+    count = ceil_div(shape.group_out, widest * per_float)
     words = ceil_div(shape.taps * shape.group_in, 64)
     return count, words, round_up(ceil_div(shape.group_out, count), 16 * per_float)
 
@@ -38,8 +43,9 @@ def _costs(words: Tensor, shape: Geometry, entries: int, per_float: int = 1) -> 
     Rows cost in proportion to the spikes, and the more the narrower they are. Tables cost the same
     at any rate, plus their filling, which so many entries share.
     """
-    rate = native().bit_density(words.contiguous()) * 32 * words.shape[-1] / shape.in_channels
-    share = _tiles(shape, per_float)[2] / per_float / native().widest_tile()
+    cpu = native()
+    rate = cpu.bit_density(words.contiguous()) * 32 * words.shape[-1] / shape.in_channels
+    share = _tiles(shape, per_float)[2] / per_float / cpu.widest_tile()
     return rate * max(1, 0.5 / share) + 0.02 + 0.05 / share**0.6, 0.35 + 30 / min(entries, 1600)
 
 
@@ -90,7 +96,7 @@ def convolve(
 ) -> None:
     """`shortcut` is `[T, N, H, W, C]`. `out` takes the currents, or with a `rule` the words."""
     integers = arranged.dtype == torch.int8
-    entries = words.shape[:4].numel() // (shape.stride_h * shape.stride_w * len(arranged))
+    entries = words.shape[:4].numel() // (shape.stride_h * shape.stride_w * arranged.shape[0])
     method = _method(words, shape, entries + 1, 2 if integers else 1)
     weights = (None, arranged) if integers else (arranged, None)
     sums = (words, *weights, shape, method, torch.get_num_threads())

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from uwkernels.backends import kernels
-from uwkernels.ops.layout import in_layout, new_steps
+from uwkernels.ops.layout import as_table, in_layout, new_steps
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.neuron.packed import fire_and_pack
 from uwkernels.ops.neuron.rule import Rule
@@ -55,10 +55,7 @@ def sparse(
     """Fill `out` with `conv * scale + shift + shortcut`, or with a `rule` with the words fired."""
     if out.numel():
         backend = kernels("spike_conv", words)
-        steps = words.shape[0]
-        tables = [
-            None if x is None else x.float().contiguous().expand(steps, -1) for x in (scale, shift)
-        ]
+        tables = as_table(scale, words.shape[0]), as_table(shift, words.shape[0])
         added = None if shortcut is None else shortcut.movedim(2, -1).contiguous()
         merged = backend.kernel_shape(shape)
         backend.convolve(words.contiguous(), arranged, merged, *tables, added, rule, out)

@@ -82,6 +82,9 @@ def spike_conv2d(
     op = "spike_conv2d"
     shape = make_geometry(weight, stride, padding, dilation, groups)
     check_input(spikes, weight, shape)
+    if weight.ndim == 5 and weight.shape[0] != spikes.shape[0]:
+        steps = spikes.shape[0]
+        raise ValueError(f"{op}: expected weights for {steps} steps, got {weight.shape[0]}")
     if bias is not None:
         check_float(op, "bias", bias)
         size = (spikes.shape[0], shape.out_channels)
