@@ -66,9 +66,12 @@ struct pybind11::detail::type_caster<uwk::View<T>> {
     owner = uwk::to_dlpack(source);
     auto* tensor = static_cast<uwk::DLTensor*>(PyCapsule_GetPointer(owner.ptr(), "dltensor"));
     if (!tensor) throw error_already_set();
-    value = {reinterpret_cast<T*>(static_cast<char*>(tensor->data) + tensor->byte_offset),
-             tensor->shape, tensor->strides, tensor->ndim};
-    return tensor->bits == 8 * sizeof(T);
+    if (tensor->bits != 8 * sizeof(T)) return false;
+    const auto address = reinterpret_cast<std::uintptr_t>(tensor->data) + tensor->byte_offset;
+    if (address % sizeof(T))
+      throw value_error("uwkernels: expected a tensor whose elements are aligned; clone it first");
+    value = {reinterpret_cast<T*>(address), tensor->shape, tensor->strides, tensor->ndim};
+    return true;
   }
 
   object owner;

@@ -62,7 +62,7 @@ def test_is_orthonormal_for_any_strides(device, shape):
     x = torch.randn(shape, device=device)
     for view in (x, x.permute(0, 3, 1, 2), x.mT[..., ::2], x[:, :1].expand(shape)):
         bands = haar_dwt(view)
-        assert_close(bands.norm(), view.norm())
+        assert_close(bands.double().norm().float(), view.double().norm().float())
         assert_close(haar_idwt(bands, view.shape[2:]), view)
 
 

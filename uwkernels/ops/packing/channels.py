@@ -37,7 +37,8 @@ def _to_words(units: Tensor) -> Tensor:
         return units.contiguous()
     missing = -units.shape[-1] % (4 // units.itemsize)
     padded = F.pad(units, (0, missing)) if missing else units
-    return padded.clone(memory_format=torch.contiguous_format).view(torch.int32)
+    flat = padded.clone(memory_format=torch.contiguous_format).flatten()  # a slice may be unaligned
+    return flat.view(torch.int32).view(*padded.shape[:-1], padded.shape[-1] * padded.itemsize // 4)
 
 
 def _as_bools(p: PackedSpikes) -> Tensor:

@@ -17,6 +17,8 @@ from uwkernels.ops.spike_conv.geometry import Geometry, own_blocks
 
 def dense_gradient(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry, wanted: int) -> Tensor:
     """PyTorch's gradient of the images (0) or the weight (1)."""
+    if grad.is_cpu and grad.dtype == torch.float16:  # which PyTorch would round at every tap
+        return dense_gradient(grad.float(), x.float(), weight.float(), shape, wanted).half()
     stride, padding, dilation, groups = shape.options
     mask = wanted == 0, wanted == 1, False
     return torch.ops.aten.convolution_backward(
