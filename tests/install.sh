@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the last commit as a wheel, as an sdist and from a git URL, each in a new virtual
-# environment, and uses it from outside the checkout. It takes about 15 minutes and 12 GB of disk.
+# environment, and uses it from outside the checkout. It takes about 10 minutes and 8 GB of disk.
 set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -45,7 +45,8 @@ tools/bin/mypy --python-executable venv/bin/python typed.py >typed.log || true
 grep 'incompatible type "int"' typed.log
 grep 'Found 1 error' typed.log
 
-for source in "${wheel}[detect]" "$(ls dist/*.tar.gz)[detect]" "uwkernels[detect] @ git+file://$root"; do
+url="git+file://localhost$root"
+for source in "${wheel}[detect]" "$(ls dist/*.tar.gz)[detect]" "uwkernels[detect] @ $url"; do
   fresh "$source"
   check_kernels
   check_detectors
