@@ -5,13 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from hypothesis import strategies as st
 from torch import nn as tnn
 
 import uwkernels
-from battery import assert_near, exact_images, needs_gpu, random_spikes, settle
+from any_arguments import SMALL, WIDTHS, any_arguments, any_maps
+from battery import assert_near, eighths, exact_images, needs_gpu, random_spikes, settle
 from junk import JUNK
 from suyolo import SUYOLO
 from uwkernels import freeze, nn, ops
+from uwkernels.backends import uses_reference
 
 
 def assert_equal(actual, expected):
@@ -165,6 +168,43 @@ def test_no_input_crashes_a_frozen_model(precision):
             with contextlib.suppress(TypeError, ValueError, RuntimeError):
                 frozen(spoil(x))
         assert_equal(frozen(x), expected)
+
+
+class Chain(tnn.Module):
+    """Each kernel that only a frozen model runs."""
+
+    def __init__(self, inputs, hidden, outputs, size, stride, steps):
+        super().__init__()
+        self.encoder = tnn.Conv2d(inputs, hidden, size, stride, size // 2)
+        self.fire = nn.NormFire(nn.SeBN(hidden, 1, eps=0), nn.IF(), steps)
+        self.pool, self.neuron = nn.PerStep(tnn.MaxPool2d(3, 1, 1)), nn.IF()
+        self.conv = nn.SpikeConv2d(hidden, outputs, size, stride, size // 2)
+        self.last, self.dense = nn.SpikeConv2d(outputs, 16, 1), tnn.Conv2d(16, 32, 3, stride, 1)
+        for name, weight in self.named_parameters():
+            weight.data = eighths(*weight.shape) - (0.25 if "norm" not in name else 0)
+
+    def forward(self, images):
+        spikes = self.pool(self.fire(self.encoder(images).unsqueeze(0)))
+        return self.dense(self.last(self.neuron(self.conv(spikes))).sum(0))
+
+
+@st.composite
+def frozen_calls(draw):
+    steps, images, hidden, height, width = any_maps(draw)
+    inputs, size = draw(st.integers(1, 5)), draw(st.sampled_from([1, 3, 5]))
+    model = Chain(inputs, hidden, draw(WIDTHS), size, draw(SMALL), steps)
+    example, snapshots = eighths(1, inputs, 20, 20), {}
+
+    def run(x):
+        plain = uses_reference(example)
+        if plain not in snapshots:
+            snapshots[plain] = freeze(model, example)
+        return snapshots[plain](x)
+
+    return run, {"x": eighths(images, inputs, height, width)}
+
+
+TestAnyArguments = any_arguments(frozen_calls)
 
 
 def test_bad_arguments():

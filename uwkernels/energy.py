@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from uwkernels.backends import backend
 from uwkernels.freezing.frozen import Frozen
+from uwkernels.ops.checks import check_tensor
 
 MAC_PJ, ADD_PJ = 4.6, 0.9  # the paper's figures for a 45 nm chip
 
@@ -167,8 +168,7 @@ def energy(model: nn.Module, inputs: Tensor | Iterable[Tensor]) -> Energy:
     counter, calls = _Counter(model), 0
     with _watched(model, counter):
         for x in [inputs] if isinstance(inputs, Tensor) else inputs:
-            if not isinstance(x, Tensor):
-                raise TypeError(f"energy: expected tensors as inputs, got {type(x).__name__}")
+            check_tensor("energy", "each input", x)
             _rest(model)
             x = x.clone()  # the model may write into it, or it may come from inference mode
             with counter:

@@ -170,4 +170,17 @@ def fold_sebn_calls(draw):
     return ops.fold_sebn, conv | norm_arguments(draw(SMALL), len(weight))
 
 
-TestAnyArguments = any_arguments(sebn_calls, fold_sebn_calls)
+@st.composite
+def norm_fire_calls(draw):
+    shape, repeat, packed = any_shape(draw), draw(SMALL), draw(FLAG)
+    shape = shape if repeat == 1 else (1, *shape[1:])
+
+    def run(x, shortcut, repeat):
+        module = nn.NormFire(nn.SeBN(shape[2], shape[0], eps=0), nn.IF(), repeat, packed).eval()
+        spikes = module(x, shortcut)
+        return ops.unpack_spikes(spikes) if isinstance(spikes, ops.PackedSpikes) else spikes
+
+    return run, {"x": eighths(*shape), "shortcut": maybe(draw, eighths(*shape)), "repeat": repeat}
+
+
+TestAnyArguments = any_arguments(sebn_calls, fold_sebn_calls, norm_fire_calls)

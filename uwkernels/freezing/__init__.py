@@ -16,6 +16,7 @@ from uwkernels.freezing.sources import use_spike_inputs
 from uwkernels.freezing.spiking import fuse_spiking_layers
 from uwkernels.freezing.state import loops_over_steps, rest, snapshot_of, stateful_modules
 from uwkernels.freezing.tracing import observe, simplify, trace
+from uwkernels.ops.checks import check_tensor
 
 __all__ = ["freeze"]
 
@@ -34,8 +35,9 @@ def freeze(model: nn.Module, example: Tensor, precision: str = "fp32") -> nn.Mod
     `example` is an input on the model's device. Other batch and image sizes work too. `precision`
     is "fp32" or "int8", or on a GPU "fp16" or "bf16"; inputs and outputs are float32 in each case.
     """
-    if not isinstance(example, Tensor):
-        raise TypeError(f"freeze: expected example to be a tensor, got {type(example).__name__}")
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"freeze: expected a torch.nn.Module, got {type(model).__name__}")
+    check_tensor("freeze", "example", example)
     allowed = list(PRECISIONS) if example.is_cuda else ["fp32", "int8"]
     if precision not in allowed:
         raise ValueError(

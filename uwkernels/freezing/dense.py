@@ -41,7 +41,7 @@ class DenseConv(nn.Module):
         super().__init__()
         self.stride, self.pixels, self.silu = stride, pixels, silu
         self.register_buffer("weight", weight.detach())
-        self.register_buffer("bias", None if bias is None else bias.detach())
+        self.register_buffer("bias", None if bias is None else bias.detach().contiguous())
         arranged = arrange(self.weight, stride, pixels)
         self.register_buffer("arranged", arranged, persistent=False)
 

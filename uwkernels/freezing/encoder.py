@@ -20,9 +20,8 @@ def fuse_encoders(graph: fx.GraphModule, dtype: torch.dtype) -> None:
         if type(last) is PackedNeuron:
             _fuse_repeated(node, last, dtype)
         elif suits(last.geometry):
-            replace(
-                [node], fold_encoder(last.weight, None, last.geometry, last, None), node.args[0]
-            )
+            fused = fold_encoder(last.weight, None, last.geometry, last, None)
+            replace([node], fused, node.args[0])
 
 
 def _fuse_repeated(node: fx.Node, neuron: Any, dtype: torch.dtype) -> None:

@@ -9,12 +9,14 @@ from uwkernels.nn.hooks import has_hooks
 from uwkernels.nn.neuron import IF
 from uwkernels.nn.sebn import SeBN
 from uwkernels.ops import PackedSpikes, pack_spikes
+from uwkernels.ops.checks import as_size
 
 
 class _NormThenFire(nn.Module):
     def __init__(self, norm: SeBN, neuron: IF, repeat: int = 1) -> None:
         super().__init__()
-        if repeat < 1 or (repeat > 1 and norm.time_steps != 1):
+        repeat = as_size("NormFire", "repeat", repeat)
+        if repeat > 1 and norm.time_steps != 1:
             raise ValueError(
                 "NormFire: expected repeat=1, or more with a norm of one step, "
                 f"got repeat={repeat} with {norm.time_steps} steps"

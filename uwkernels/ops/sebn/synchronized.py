@@ -6,10 +6,7 @@ import torch
 from torch import Tensor, distributed
 
 from uwkernels.ops.sebn import reference
-from uwkernels.ops.sebn.functional import (
-    affine_and_fire,
-    track,
-)
+from uwkernels.ops.sebn.functional import affine_and_fire, track
 
 
 class _SumOverProcesses(torch.autograd.Function):
