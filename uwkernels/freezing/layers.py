@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uwkernels.ops import PackedSpikes
-from uwkernels.ops.checks import check_device, check_float, check_operand
+from uwkernels.ops.checks import check_device, check_float, check_required
 from uwkernels.ops.encoder import registration as encoder
 from uwkernels.ops.neuron.packed import fire_and_pack
 from uwkernels.ops.packing.channels import Form
@@ -38,9 +38,8 @@ class Epilogue(nn.Module):
         if torch.jit.is_tracing():  # whose graph would run the kernels without their checks
             raise RuntimeError("freeze: torch.jit cannot trace a frozen model; use torch.export")
         if (scale := self.scale) is not None:
-            size = 1 if scale.shape[0] == 1 else shape[0], shape[2]
-            if scale.shape != size or scale.device != device:
-                check_operand("sebn", "weight ([T, C])", scale, size, device)
+            steps = 1 if scale.shape[0] == 1 else shape[0]
+            check_required("sebn", "weight ([T, C])", scale, (steps, shape[2]), device)
         return None if shortcut is None else shortcut.expand(shape)
 
 

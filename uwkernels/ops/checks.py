@@ -49,9 +49,15 @@ def check_device(op: str, name: str, x: Any, device: torch.device) -> None:
 def check_operand(
     op: str, name: str, x: Tensor | None, shape: Sequence[int], device: torch.device
 ) -> None:
-    """`x`, if given, is a float tensor of this shape on this device."""
-    if x is None:
-        return
+    """`check_required`, if `x` is given."""
+    if x is not None:
+        check_required(op, name, x, shape, device)
+
+
+def check_required(
+    op: str, name: str, x: Tensor, shape: Sequence[int], device: torch.device
+) -> None:
+    """`x` is a float tensor of this shape on this device."""
     check_float(op, name, x)
     if tuple(x.shape) != tuple(shape):
         raise ValueError(f"{op}: expected {name} of shape {list(shape)}, got {list(x.shape)}")

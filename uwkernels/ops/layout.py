@@ -42,7 +42,7 @@ def as_table(x: Tensor | None, steps: int) -> Tensor | None:
     """`[1 or T, C]` as float32 `[T, C]`, with contiguous rows."""
     if x is None:
         return None
-    x = x.contiguous() if x.dtype == torch.float32 else x.float().contiguous()
+    x = x.float().contiguous()
     return x if x.shape[0] == steps else x.expand(steps, -1)
 
 

@@ -33,6 +33,7 @@ def make_rule(
 ) -> Rule:
     if not isinstance(surrogate, str) or surrogate not in _DEFAULT_ALPHA:
         raise ValueError(f"{op}: expected surrogate 'sigmoid' or 'atan', got {surrogate!r}")
+    alpha = _DEFAULT_ALPHA[surrogate] if alpha is None else alpha
     return Rule(
         threshold=as_number(op, "threshold", threshold),
         rest=0.0 if reset is None else as_number(op, "reset", reset),
@@ -40,8 +41,6 @@ def make_rule(
         tau=0.0 if tau is None else as_number(op, "tau", tau, above=1),
         decay_input=1.0 if decay_input else 0.0,
         atan=float(surrogate == "atan"),
-        alpha=_DEFAULT_ALPHA[surrogate]
-        if alpha is None
-        else as_number(op, "alpha", alpha, above=0),
+        alpha=as_number(op, "alpha", alpha, above=0),
         detach_reset=1.0 if detach_reset else 0.0,
     )

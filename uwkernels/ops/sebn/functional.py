@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from uwkernels.backends import uses_reference
-from uwkernels.ops.checks import as_number, check_float, check_operand
+from uwkernels.ops.checks import as_number, check_float, check_operand, check_required
 from uwkernels.ops.layout import in_layout, is_channels_last
 from uwkernels.ops.neuron import reference as neuron_reference
 from uwkernels.ops.neuron.rule import Rule
@@ -15,11 +15,6 @@ from uwkernels.ops.sebn import reference
 from uwkernels.ops.sebn.registration import batch_tables, normalize
 
 _TABLES = [f"{name} ([T, C])" for name in ("weight", "bias", "running_mean", "running_var")]
-
-
-def _check(op: str, shape: Any, device: torch.device, tables: Any) -> None:
-    for name, table in zip(_TABLES, tables, strict=True):
-        check_operand(op, name, table, shape, device)
 
 
 def _constants(op: str, n: float, eps: float) -> tuple[float, float]:
@@ -58,7 +53,8 @@ def sebn_and_fire(
     if x.ndim < 3 or x.shape[0] == 0:
         raise ValueError(f"sebn: expected x of shape [T, N, C, ...], got {list(x.shape)}")
     shape = (x.shape[0], x.shape[2])
-    _check("sebn", shape, x.device, (weight, bias, running_mean, running_var))
+    for name, table in zip(_TABLES, (weight, bias, running_mean, running_var), strict=True):
+        check_operand("sebn", name, table, shape, x.device)
     n, eps = _constants("sebn", n, eps)
     check_operand("sebn", "shortcut", shortcut, x.shape, x.device)
 
@@ -132,10 +128,10 @@ def fold_sebn(
     """The weights `[T, out, in, kh, kw]` and biases `[T, out]` of a convolution and its SeBN."""
     op = "fold_sebn"
     check_float(op, "conv_weight", conv_weight, "out, in, kh, kw")
-    for name, table in zip(_TABLES, (weight, bias, running_mean, running_var), strict=True):
-        check_float(op, name, table, "T, C")
+    check_float(op, "running_mean", running_mean, "T, C")
     shape, device = (running_mean.shape[0], conv_weight.shape[0]), conv_weight.device
-    _check(op, shape, device, (weight, bias, running_mean, running_var))
+    for name, table in zip(_TABLES, (weight, bias, running_mean, running_var), strict=True):
+        check_required(op, name, table, shape, device)
     n, eps = _constants(op, n, eps)
     check_operand(op, "conv_bias", conv_bias, shape[1:], device)
     mean = running_mean if conv_bias is None else running_mean - conv_bias

@@ -11,7 +11,7 @@ from uwkernels.ops.checks import (
     check_float,
     check_list,
     check_operand,
-    check_tensor,
+    check_required,
 )
 from uwkernels.ops.wavelet import reference, registration
 from uwkernels.ops.wavelet.layout import dense
@@ -63,9 +63,8 @@ def _checked_scale(
     x: Tensor, names: tuple[str, str], weight: Tensor, scale: Tensor | None, bands: int, size: int
 ) -> Tensor:
     """Checks one branch's filters, and returns their scale, which defaults to ones."""
-    check_tensor("wavelet_conv2d", names[0], weight)
     shape = (1, bands * x.shape[1], 1, 1)
-    check_operand("wavelet_conv2d", names[0], weight, (shape[1], 1, size, size), x.device)
+    check_required("wavelet_conv2d", names[0], weight, (shape[1], 1, size, size), x.device)
     check_operand("wavelet_conv2d", names[1], scale, shape, x.device)
     return weight.new_ones(shape) if scale is None else scale
 
