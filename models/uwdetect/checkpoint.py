@@ -12,6 +12,7 @@ from uwdetect.config import SUYOLOConfig, model_config
 from uwdetect.errors import InputError
 from uwdetect.files import StrPath
 from uwdetect.network import Network
+from uwdetect.provenance import Provenance
 from uwdetect.tensor_file import TensorFile
 
 FORMAT = TensorFile("checkpoint", key="uwdetect", version=1)
@@ -46,8 +47,13 @@ def load(path: StrPath, denoise: bool | str | None = None) -> Network:
 
 def describe(network: Network) -> dict[str, Any]:
     """What `rebuild` needs beside the tensors."""
-    config, names, size = network.config, network.names, network.size
-    return {"model": config.name, "config": asdict(config), "names": names, "size": size}
+    return {
+        "model": network.config.name,
+        "config": asdict(network.config),
+        "names": network.names,
+        "size": network.size,
+        "provenance": network.provenance.to_json(),
+    }
 
 
 def rebuild(path: StrPath, header: Any, tensors: dict[str, Tensor], **changes: Any) -> Network:
@@ -56,6 +62,7 @@ def rebuild(path: StrPath, header: Any, tensors: dict[str, Tensor], **changes: A
         config = model_config(header["model"], **header["config"] | changes)
         check_size(header["size"])
         network = Network(config, tuple(map(str, header["names"])), header["size"])
+        network.provenance = Provenance.from_header(header)
         network.load_state_dict(tensors)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{path}: the weights do not fit the configuration beside them") from error

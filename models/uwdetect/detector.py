@@ -4,6 +4,7 @@ Each method imports what only it needs, so that a prediction starts quickly.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ from uwdetect.network import Network
 from uwdetect.prediction import explain
 from uwdetect.prediction.inference import detect
 from uwdetect.prediction.sources import OnError, Prepared, Source, prepare_one
+from uwdetect.provenance import SPLIT_RULE
 from uwdetect.result import Result
 from uwkernels.freezing import PRECISIONS
 
@@ -80,6 +82,8 @@ class Detector:
             loaded = portable.load(path, chosen, precision)
             return cls(loaded.config, loaded, chosen, loaded.precision)
         network = checkpoint.load(path, denoise)
+        if path.parent == WEIGHTS:  # these have seen no user's set, so today's split suits them
+            network.provenance = replace(network.provenance, split_rule=SPLIT_RULE)
         return cls(network.config, network, chosen, precision or "fp32")
 
     @property
@@ -148,19 +152,23 @@ class Detector:
     def val(
         self,
         data: StrPath,
-        split: str = "val",
+        split: str | None = None,
         *,
         iou: float = NMS_IOU,
         size: int | None = None,
         frozen: bool = True,
     ) -> "Metrics":
-        """COCO mAP on one split of a data set, whose classes are matched to ours by name."""
-        from uwdetect.data.dataset import load_split
+        """COCO mAP on one split of a data set, whose classes are matched to ours by name.
+
+        The split is by default "val", or "test" in a set that has that and no val split. Images
+        that the model was trained on are left out, unless the split is "train" or "all".
+        """
+        from uwdetect.data.unseen import load_for_scoring
         from uwdetect.evaluation.metrics import evaluate
 
         _check_thresholds(iou=iou)
         size, model = self._inference_size(size), self.module(frozen)
-        samples = load_split(data, split).relabelled(self.names)
+        samples = load_for_scoring(data, split, self._trained.provenance).relabelled(self.names)
         return evaluate(self._trained, model, samples, size, iou)
 
     def train(
@@ -241,7 +249,9 @@ def _find(name_or_path: StrPath) -> Path:
     """The user's own file or run comes before an included model of the same name."""
     path = Path(name_or_path).expanduser()
     if path.is_dir():
-        path /= checkpoint.BEST
+        # A run that was stopped before its first validation has no best checkpoint yet.
+        has_last_only = (path / checkpoint.LAST).exists() and not (path / checkpoint.BEST).exists()
+        path /= checkpoint.LAST if has_last_only else checkpoint.BEST
     included = {file.stem: file for file in sorted(WEIGHTS.glob("*.safetensors"))}
     if not path.is_file():
         if name_or_path in included:

@@ -3,7 +3,10 @@
 import importlib.util
 
 # By the names that its packages are imported under.
-NEEDED = ("cv2", "matplotlib", "PIL", "rich", "safetensors", "tensorboard", "typer", "yaml")
+NEEDED = (
+    *("av", "cv2", "matplotlib", "PIL", "rich", "safetensors"),
+    *("simplejpeg", "tensorboard", "typer", "yaml"),
+)
 
 
 def check_installed() -> None:

@@ -7,6 +7,7 @@ from torch import nn
 
 from uwdetect.config import ModelConfig, SUYOLOConfig, WaveDetConfig
 from uwdetect.loss.detection import DetectionLoss
+from uwdetect.provenance import Provenance
 
 
 class Network(nn.Module):
@@ -15,6 +16,7 @@ class Network(nn.Module):
     def __init__(self, config: ModelConfig, names: tuple[str, ...], size: int) -> None:
         super().__init__()
         self.config, self.names, self.size = config, names, size
+        self.provenance = Provenance()
         self.model, self.strides = _build(config, len(names))
         slide = isinstance(config, WaveDetConfig) and config.slide_loss
         self.loss = DetectionLoss(self.strides, slide)
@@ -26,6 +28,7 @@ class Network(nn.Module):
     def with_classes(self, names: tuple[str, ...], origins: list[int | None]) -> "Network":
         """A copy on the CPU for other classes. Each starts as our class in `origins`, or anew."""
         network = Network(self.config, names, self.size)
+        network.provenance = self.provenance
         new_rows = [row for row, origin in enumerate(origins) if origin is not None]
         old_rows = [origin for origin in origins if origin is not None]
         # The class axis of a tensor is the one that grows with another class.

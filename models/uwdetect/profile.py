@@ -10,7 +10,7 @@ from uwdetect.checks import check_size
 from uwdetect.data.scenes import make_scene
 from uwdetect.detector import Detector
 from uwdetect.prediction.inference import as_input
-from uwdetect.prediction.sources import Source, expand, prepare
+from uwdetect.prediction.sources import Source, expand, prepare_or_raise
 from uwdetect.timing import latency
 from uwkernels.energy import energy
 
@@ -22,7 +22,7 @@ def describe(detector: Detector, sources: Sequence[Source], most: int, size: int
     model = detector.module()
     items = [item for source in sources for item in expand(source)]
     items = items[:: max(1, len(items) // most)] or _scenes(most)
-    prepared = itertools.islice(prepare(items, size), most)
+    prepared = itertools.islice(prepare_or_raise(items, size), most)
     inputs = [as_input([item], detector.device) for item in prepared]
 
     shapes = ", ".join(sorted({f"{x.shape[3]}x{x.shape[2]}" for x in inputs}))

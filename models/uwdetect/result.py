@@ -1,6 +1,7 @@
 """What `predict` yields."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,9 @@ class Stream:
     """One reading of a video file or a camera."""
 
     name: str
-    fps: float
+    rate: Fraction  # frames a second, as stated; the frames' own times may be uneven
+    tick: Fraction  # the unit of its timestamps, in seconds
+    pixel_aspect: Fraction  # a pixel's width over its height
     live: bool
 
 
@@ -22,8 +25,8 @@ class Frame:
     """A place in a stream."""
 
     stream: Stream
-    index: int  # from 0; frames that were dropped count too
-    seconds: float
+    index: int  # from 0; frames that were dropped or could not be decoded count too
+    seconds: float  # from the start
 
 
 @dataclass(eq=False)

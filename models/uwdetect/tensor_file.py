@@ -21,7 +21,7 @@ class TensorFile:
 
     name: str
     key: str
-    version: int
+    version: int  # the one that is written; earlier ones are read too
 
     def write(self, path: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         tensors = {key: value.cpu().contiguous() for key, value in tensors.items()}
@@ -36,10 +36,10 @@ class TensorFile:
                 tensors = {key: file.get_tensor(key) for key in file.offset_keys()}
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
             raise InputError(f"{path}: not a uwdetect {self.name}, or a damaged one") from None
-        if version != self.version:
+        if version not in range(1, self.version + 1):
             raise InputError(
                 f"{path}: {self.name} format {version}, but this uwdetect reads format "
-                f"{self.version}"
+                f"{self.version}{' and earlier' if self.version > 1 else ''}"
             )
         if "crc32" in header and header["crc32"] != _checksum(tensors):
             raise InputError(f"{path}: damaged; its tensors do not match their checksum")

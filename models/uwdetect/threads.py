@@ -31,9 +31,9 @@ class Behind:
 
     def __init__(self, threads: int) -> None:
         self._pool, self._limit = ThreadPoolExecutor(threads), 2 * threads
-        self._pending: deque[Future[None]] = deque()
+        self._pending: deque[Future[object]] = deque()
 
-    def do(self, job: Callable[..., None], *arguments: object) -> None:
+    def do(self, job: Callable[..., object], *arguments: object) -> None:
         self._pending.append(self._pool.submit(job, *arguments))
         if len(self._pending) > self._limit:
             self._pending.popleft().result()

@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from uwdetect import Detector
@@ -18,3 +20,13 @@ def trained(scenes, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "train"
     options = {"epochs": 30, "batch": 4, "size": 96, "mosaic": 0, "val_every": 15}
     return Detector.load("wavedet", device="cpu").train(scenes, out=out, **options)
+
+
+@pytest.fixture
+def _default_signals():
+    """A test run that was started in the background, or by nohup, ignores some."""
+    defaults = {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: signal.SIG_DFL}
+    before = {number: signal.signal(number, handler) for number, handler in defaults.items()}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)

@@ -1,17 +1,21 @@
 import json
 import runpy
 import shutil
+import signal
 import subprocess
 import sys
+import threading
+from pathlib import Path
 
 import pytest
 
+from clips import write_clip
 from mock_camera import camera as camera
-from uwdetect import Detector, demo, detector, timing
+from uwdetect import Detector, demo, detector, load_dataset, timing
 from uwdetect.cli import main
 from uwdetect.images import read_image
 from uwdetect.prediction.saving import Saver
-from uwdetect.prediction.video import read_video
+from uwdetect.video.reading import read_video
 
 
 @pytest.fixture
@@ -73,20 +77,40 @@ def test_predict_goes_past_a_damaged_file_and_fails_at_the_end(cli, trained, sce
         assert len(list(tmp_path.glob(f"runs/predict/{pattern}"))) == 5
 
 
-def test_ctrl_c_leaves_a_cameras_video_whole(cli, trained, camera, monkeypatch, tmp_path):
+def test_predicted_labels_make_a_set_with_clean_images(cli, trained, scenes, tmp_path):
+    photos = shutil.copytree(scenes / "images/val", tmp_path / "new/dive")
+    write_clip(tmp_path / "new/test.avi", [read_image(photos / "0000.jpg")] * 2, codec="ffv1")
+    assert cli("predict", "new", "--model", trained.best, "--txt", "--conf", 0.1)[0] == 0
+    data = {sample.path.name: sample for sample in load_dataset("runs/predict", "all")}
+    assert len(data) == 8 and len(data["000001.jpg"].labels) > 0
+    assert data["dive_0003.jpg"].path.read_bytes() == (photos / "0003.jpg").read_bytes()
+    frame, photo = read_image(data["000001.jpg"].path), read_image(photos / "0000.jpg")
+    assert abs(frame.astype(int) - photo).max() < 20
+    options = ["--size", 64, "--epochs", 1, "--no-plots"]
+    assert cli("train", "--data", "runs/predict", "--model", trained.best, *options)[0] == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("while_saving", [True, False])
+@pytest.mark.usefixtures("_default_signals")
+def test_a_signal_leaves_whole_files(cli, trained, camera, monkeypatch, number, while_saving):
     add = Saver.add
 
-    def add_until_interrupted(saver, result):
+    def add_until_stopped(saver, result):
+        if saver.images < 2:
+            camera.send(1)
+        elif while_saving:
+            signal.raise_signal(number)
+        else:  # the camera has gone quiet
+            threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), number)).start()
         add(saver, result)
-        if saver.images == 3:
-            raise KeyboardInterrupt
-        camera.send(1)
 
-    monkeypatch.setattr(Saver, "add", add_until_interrupted)
+    monkeypatch.setattr(Saver, "add", add_until_stopped)
     camera.send(1)
     status, out, _ = cli("predict", 0, "--model", trained.best)
-    assert status == 130 and "3 image" in out
-    assert len(list(read_video(tmp_path / "runs/predict/camera-0.mp4"))) == 3
+    assert status == 128 + number and "3 image" in out
+    assert len(list(read_video(Path("runs/predict/camera-0.mp4")))) == 3
+    assert Path("runs/predict/detections.jsonl").read_text().count("\n") == 3
 
 
 def test_included_models_open_by_name(cli, trained, scenes, monkeypatch, tmp_path):

@@ -1,6 +1,7 @@
 """Two CPU processes under torchrun. They run this file, and the tests read what they leave."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from uwdetect import Detector, InputError
 from uwdetect.training.run import Run
 from uwdetect.training.state import State
 from uwdetect.training.team import Team, synchronize_norms
+from uwdetect.training.trainer import Trainer
 from uwkernels.nn import IF, NormFire
 
 QUICK = {"size": 64, "batch": 4, "val_every": 1, "plots": False}
@@ -60,6 +62,15 @@ def work(data, out):
     with patch.object(Run, "save", keep_a_copy):
         detector.train(data, out=out / "whole", epochs=2, **QUICK)
     detector.train(resume=out / "resumed")
+    step = Trainer.step
+
+    def step_and_signal_one_process(trainer, *arguments):
+        step(trainer, *arguments)
+        if trainer.steps == 3 and not team.leads:
+            signal.raise_signal(signal.SIGTERM)
+
+    with patch.object(Trainer, "step", step_and_signal_one_process), pytest.raises(SystemExit):
+        detector.train(data, out=out / "stopped", epochs=2, **QUICK)
     detector.train(data, out=out / "timed", minutes=0.002, **QUICK)
 
 
@@ -94,9 +105,20 @@ def test_a_synchronized_step_equals_that_of_one_process(out, scenes, tmp_path):
 
 
 def test_a_team_has_one_folder_a_run_and_resumes_exactly(out):
-    assert sorted(os.listdir(out)) == ["norms.pt", "resumed", "synchronized", "timed", "whole"]
+    assert sorted(os.listdir(out)) == [
+        "norms.pt",
+        "resumed",
+        "stopped",
+        "synchronized",
+        "timed",
+        "whole",
+    ]
     last = [(out / name / "last.safetensors").read_bytes() for name in ("resumed", "whole")]
     assert last[0] == last[1] and State.load(out / "resumed").step == 8
+
+
+def test_a_signal_to_one_process_stops_the_team(out):
+    assert State.load(out / "stopped").step == 3 and (out / "stopped/last.safetensors").exists()
 
 
 if __name__ == "__main__":

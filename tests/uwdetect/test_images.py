@@ -54,6 +54,39 @@ def test_16_bits_are_scaled(tmp_path, suffix, channels):
     assert difference(read_image(tmp_path / f"a.{suffix}"), pixels) == 0
 
 
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_a_cameras_bits_in_a_16_bit_file(tmp_path, bits):
+    fine = np.random.default_rng(0).integers(0, 1 << bits - 8, PICTURE.shape)
+    cv2.imwrite(str(tmp_path / "a.png"), (PICTURE.astype(int) << bits - 8 | fine).astype(np.uint16))
+    assert difference(read_image(tmp_path / "a.png"), PICTURE[..., ::-1]) == 0
+
+
+@pytest.mark.parametrize("factor", [4, 8, 16, 32, 64, 256, 257])
+def test_a_dark_image_that_was_widened_stays_dark(tmp_path, factor):
+    cv2.imwrite(str(tmp_path / "a.tif"), (PICTURE // 9).astype(np.uint16) * factor)
+    assert difference(read_image(tmp_path / "a.tif"), PICTURE[..., ::-1] // 9) == 0
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("filling", [b"", bytes(512), bytes(range(256)) * 2])
+def test_a_jpeg_with_damage_inside_is_named(tmp_path, filling, progressive):
+    path = tmp_path / "a.jpg"
+    pixels = np.random.default_rng(0).integers(0, 256, (160, 160, 3), np.uint8)
+    Image.fromarray(pixels).save(path, progressive=progressive)
+    data = path.read_bytes()
+    path.write_bytes(data[:6000] + filling + data[6512:])
+    with pytest.raises(InputError, match=r"a\.jpg: not an image, or a damaged one"):
+        read_reduced(path, 20)
+
+
+@pytest.mark.parametrize(("at", "extra"), [(-2, b"\x12\x34\x56"), (-2, bytes(900)), (20, b"ab")])
+def test_a_webcams_padding_is_no_damage(tmp_path, at, extra):
+    write_image(tmp_path / "a.jpg", PICTURE)
+    data = (tmp_path / "a.jpg").read_bytes()
+    (tmp_path / "b.jpg").write_bytes(data[:at] + extra + data[at:])
+    assert difference(read_image(tmp_path / "b.jpg"), read_image(tmp_path / "a.jpg")) == 0
+
+
 @pytest.mark.parametrize(
     ("width", "height", "size", "factor"),
     [(640, 480, 80, 8), (640, 480, 81, 4), (640, 482, 80, 2), (641, 480, 80, 1), (64, 48, 80, 1)],

@@ -2,6 +2,7 @@ import errno
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -10,8 +11,10 @@ import pytest
 import torch
 
 from uwdetect import Detector, InputError, checkpoint
+from uwdetect.training import loop
 from uwdetect.training.fit import resume_run
 from uwdetect.training.state import STATE, State
+from uwdetect.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 QUICK = {"size": 64, "batch": 8, "val_every": 1, "plots": False}
@@ -113,6 +116,79 @@ def test_the_data_may_move_but_not_change(scenes, unbroken, tmp_path):
     (data / "labels/train/0000.txt").write_text("")
     with pytest.raises(InputError, match="data: has changed"):
         resume_run(folder, CPU)
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+@pytest.mark.parametrize("kind", ["images", "labels"])
+def test_a_change_that_keeps_the_counts_is_refused(scenes, unbroken, tmp_path, split, kind):
+    folder = shutil.copytree(unbroken.folder, tmp_path / "run")
+    data = shutil.copytree(scenes, tmp_path / "data")
+    first, second = sorted((data / kind / split).iterdir())[:2]
+    contents = first.read_bytes(), second.read_bytes()
+    first.write_bytes(contents[1]), second.write_bytes(contents[0])
+    with pytest.raises(InputError, match=f"has changed; its {split} {kind} are not those"):
+        resume_run(folder, CPU, data)
+
+
+def signal_during(patch, owner, name, call, number=signal.SIGINT):
+    calls, real = itertools.count(1), getattr(owner, name)
+
+    def signalling(*arguments):
+        if next(calls) == call:
+            signal.raise_signal(number)
+        return real(*arguments)
+
+    patch.setattr(owner, name, signalling)
+
+
+@pytest.mark.usefixtures("_default_signals")
+@pytest.mark.parametrize(
+    ("owner", "name", "call", "step"),
+    [(Trainer, "step", n, n) for n in (1, 2, 3, 4)]
+    + [(loop, "evaluate", n, 2 * n) for n in (1, 2)],
+)
+def test_ctrl_c_at_any_point_loses_nothing(
+    scenes, unbroken, tmp_path, monkeypatch, capsys, owner, name, call, step
+):
+    folder = tmp_path / "my run"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        signal_during(patch, owner, name, call)
+        tiny().train(scenes, out=folder, epochs=2, **QUICK)
+    assert f"uwdetect train --resume '{folder}'" in capsys.readouterr().err
+    assert State.load(folder).step == step and Detector.load(folder).names
+    resume_run(folder, CPU)
+    assert outcome(folder) == outcome(unbroken.folder)
+
+
+def test_a_crash_between_checkpoints_loses_little(scenes, tmp_path, monkeypatch, capsys):
+    def train(name):
+        options = QUICK | {"epochs": 3, "val_every": 3}
+        return Detector.load("wavedet", device="cpu").train(scenes, out=tmp_path / name, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
+        fail_at(patch, 8)
+        train("crashed")
+    assert "step 1  16.7% done" in capsys.readouterr().err
+    assert State.load(tmp_path / "crashed").step == 4
+    assert outcome(resume_run(tmp_path / "crashed", CPU).folder) == outcome(train("whole").folder)
+
+
+def test_sigterm_to_the_loader_processes_too(scenes, tmp_path):
+    """As systemd stops a service."""
+    options = "--model suyolo --width 0.125 --size 64 --epochs 9999 --val-every 9999 --workers 2"
+    command = [sys.executable, "-m", "uwdetect", "train", "--data", scenes, *options.split()]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        try:
+            next(line for line in process.stderr if "% done" in line)
+            os.killpg(process.pid, signal.SIGTERM)
+            errors = process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 143 and errors.endswith("uwdetect train --resume runs/train\n")
+    assert checkpoint.load(tmp_path / "runs/train" / checkpoint.LAST).size == 64
 
 
 @pytest.mark.parametrize(

@@ -3,17 +3,22 @@
 Never write an archive again: a new format gets a new one. Their weights repeat, to compress well.
 """
 
+import shutil
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
 from uwdetect import Detector
-from uwdetect.training.state import STATE, State
+from uwdetect.images import write_image
+from uwdetect.provenance import file_digests
+from uwdetect.training.state import FORMAT, STATE, State
 
-ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
+STORED = Path(__file__).with_name("stored")
+ARCHIVES = sorted(STORED.glob("format-*.tar.xz"))  # a state-*.tar.xz holds a training state alone
 
 
 @pytest.fixture(scope="module", params=ARCHIVES, ids=lambda path: path.name)
@@ -43,3 +48,32 @@ def test_a_training_state_opens_whole_and_resumes(stored, model, tmp_path):
 
     run = Detector.load(model, device="cpu").train(stored / "set", resume=tmp_path)
     assert [row["epoch"] for row in run.history] == [1, 2]
+
+
+def test_a_state_between_checkpoints_resumes(stored, tmp_path):
+    with tarfile.open(STORED / "state-2.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    state = State.load(tmp_path)
+    assert (state.step, state.validated_step, state.losses) == (3, 2, [[1.5, 2.5, 3.5]])
+    run = Detector.load("suyolo", device="cpu").train(stored / "set", resume=tmp_path)
+    assert run.history[-1]["epoch"] == 4
+
+
+def test_a_first_format_run_keeps_the_split_that_it_began_with(stored, tmp_path):
+    data, folder = tmp_path / "set", shutil.copytree(stored / "suyolo", tmp_path / "run")
+    data.mkdir()
+    shutil.copy(stored / "set/classes.txt", data)
+    for number in range(20):
+        write_image(data / f"{number}.png", np.full((8, 8, 3), number, np.uint8))
+        (data / f"{number}.txt").write_text("0 .5 .5 .5 .5")
+    header, tensors = FORMAT.read(folder / STATE)
+    FORMAT.write(folder / STATE, header | {"counts": [16, 16, 4, 4]}, tensors)
+    assert FORMAT.read(folder / STATE)[0]["format_version"] == 1
+    before = Detector.load(folder, device="cpu").val(data)
+
+    detector = Detector.load("suyolo", device="cpu")
+    for _ in range(2):  # the second time from today's format
+        detector.train(data, resume=folder)
+        held = file_digests([data / f"{number}.png" for number in (0, 10, 2, 3)])
+        assert detector.network.provenance.validated_on == set(held)
+    assert len(before.evidence.images) == len(detector.val(data).evidence.images) == 4

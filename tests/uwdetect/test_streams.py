@@ -1,35 +1,25 @@
-"""Videos, cameras, and the files that predictions are saved in."""
+"""Folders and videos as sources, and the files that predictions are saved in."""
 
 import json
 import os
 import threading
 
-import cv2
 import numpy as np
 import pytest
 
-from mock_camera import camera as camera
+from clips import noise, write_clip
 from uwdetect import Detector, InputError, load_dataset
-from uwdetect.images import read_image
+from uwdetect.images import read_image, write_image
 from uwdetect.prediction import saving
 from uwdetect.prediction.saving import Saver
-from uwdetect.prediction.video import read_camera, read_video
 from uwdetect.result import Result
 from uwdetect.threads import ahead
+from uwdetect.video.reading import read_video
 
 
 @pytest.fixture(scope="module")
 def detector(trained):
     return Detector.load(trained.best)
-
-
-def write_video(path, frames):
-    size = frames[0].shape[1::-1]
-    writer = cv2.VideoWriter(os.fsencode(path), cv2.VideoWriter.fourcc(*"FFV1"), 10, size)
-    for frame in frames:
-        writer.write(frame[..., ::-1])
-    writer.release()
-    return path
 
 
 def save_results(results, names, folder):
@@ -46,7 +36,7 @@ def one_box(path=None):
 @pytest.mark.parametrize("name", ["dive.avi", "海 %d:1.AVI", os.fsdecode(b"caf\xe9.avi")])
 def test_a_video_gives_what_its_frames_give(detector, scenes, tmp_path, name):
     frames = [read_image(path) for path in sorted((scenes / "images/val").iterdir())]
-    path = write_video(tmp_path / name, frames)
+    path = write_clip(tmp_path / name, frames, 10, codec="ffv1")
     results = list(detector.predict(tmp_path, 0.1))
     for i, (found, expected) in enumerate(zip(results, detector.predict(frames, 0.1), strict=True)):
         assert (found.path, found.frame.index) == (path, i)
@@ -58,23 +48,33 @@ def test_a_video_gives_what_its_frames_give(detector, scenes, tmp_path, name):
     assert [line["frame"] for line in lines] == [*range(6), *range(6)]
     assert lines[0]["picture"] != lines[6]["picture"]
     drawn = list(read_video(tmp_path / lines[0]["picture"]))
-    assert len(drawn) == 6 and drawn[0][1].stream.fps == 10
+    assert len(drawn) == 6 and drawn[0][1].stream.rate == 10
 
 
-def test_damaged_videos_are_named(tmp_path):
-    noise = np.random.default_rng(0).integers(0, 256, (10, 64, 64, 3), np.uint8)
-    path = write_video(tmp_path / "dive.avi", noise)
-    path.write_bytes(path.read_bytes()[:70_000])
-    with pytest.warns(UserWarning, match=r"dive.avi: only \d of 10 frames"):
-        list(read_video(path))
-    path.write_bytes(b"lost")
-    with pytest.raises(InputError, match=r"dive\.avi: not a video"):
-        list(read_video(path))
+def test_the_frames_before_an_error_are_not_lost(detector, tmp_path):
+    path = write_clip(tmp_path / "dive.avi", noise(10))
+    path.write_bytes(path.read_bytes()[:-1])
+    results, errors = [], []
+    with pytest.raises(InputError, match=r"dive\.avi: cut short"):
+        results.extend(detector.predict(path))
+    assert len(results) == 10
+    assert len(list(detector.predict([path, path], on_error=errors.append))) == 20
+    assert len(errors) == 2
+
+
+def test_a_folder_gives_each_photo_below_it_once(detector, tmp_path):
+    wanted = ["a.png", "dive/a.png", "dive/deep/b.png"]
+    for name in [*wanted, "runs/predict/a.png", "runs/predict/heat/a.png"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        write_image(tmp_path / name, noise(1)[0])
+    (tmp_path / "runs/predict/detections.jsonl").touch()
+    (tmp_path / "a-link").symlink_to("dive")
+    assert [r.path for r in detector.predict(tmp_path)] == [tmp_path / name for name in wanted]
 
 
 def test_stopping_early_leaves_no_thread(detector, scenes, tmp_path):
     before = threading.active_count()
-    path = write_video(tmp_path / "dive.avi", np.zeros((40, 32, 32, 3), np.uint8))
+    path = write_clip(tmp_path / "dive.avi", noise(40))
     for source in (path, scenes / "images/train"):
         results = detector.predict(source)
         next(results)
@@ -87,34 +87,12 @@ def test_reading_ahead_is_bounded():
     assert next(ahead(str, items, threads=2)) == "0" and next(items) == 5
 
 
-def test_a_camera_drops_stale_frames(detector, camera):
-    results = detector.predict(0)
-    for count, newest in ((1, 0), (20, 20), (1, 21)):
-        camera.send(count)
-        if newest:  # before the first result nothing reads
-            camera.wait_until_read()
-        result = next(results)
-        assert result.frame.index == result.image[0, 0, 0] == newest
-    camera.unplug()
-    with pytest.raises(InputError, match="camera 0: stopped sending"):
-        next(results)
-    assert camera.released
-
-
-def test_a_cameras_password_stays_private(camera):
-    camera.opened = False
-    with pytest.raises(InputError, match=r"^camera rov\.invalid: cannot be opened$"):
-        next(read_camera("rtsp://diver:secret@rov.invalid/live?key=secret"))
-
-
 def test_yolo_text_loads_as_a_data_set(tmp_path):
-    with Saver(tmp_path, ["a", "海胆"], txt=True) as saver:
+    with Saver(tmp_path, ["no", "海胆"], txt=True) as saver:
         saver.add(one_box())
     assert (tmp_path / "labels/image.txt").read_text() == "1 0.200000 0.500000 0.200000 0.500000\n"
-    (tmp_path / "images").mkdir()
-    (tmp_path / "image.jpg").rename(tmp_path / "images/image.jpg")
     data = load_dataset(tmp_path, "all")
-    assert data.names == ("a", "海胆") and data[0].labels.tolist() == [1]
+    assert data.names == ("no", "海胆") and data[0].labels.tolist() == [1]
 
 
 def test_no_picture_replaces_another(tmp_path):

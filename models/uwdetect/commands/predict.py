@@ -1,7 +1,6 @@
 """`uwdetect predict`."""
 
 import os
-import warnings
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,6 +21,7 @@ from uwdetect.commands.options import (
 )
 from uwdetect.config import NMS_IOU
 from uwdetect.files import new_folder
+from uwdetect.stopping import StopRequest
 from uwdetect.terminal import progress_bar, stderr, stdout
 
 if TYPE_CHECKING:
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from uwdetect.result import Result
 
 DEFAULT_MODEL = "wavedet-uodd"
-INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
 def predict(
@@ -43,7 +42,10 @@ def predict(
     size: Size = None,
     iou: Iou = NMS_IOU,
     pictures: Annotated[bool, Option(help="Save images and videos with their boxes.")] = True,
-    txt: Annotated[bool, Option("--txt", help="Save YOLO label files.")] = False,
+    txt: Annotated[
+        bool,
+        Option("--txt", help="Save a YOLO set to correct and train on: clean images and labels."),
+    ] = False,
     spikes: Annotated[
         bool, Option("--spikes", help="Save SU-YOLO's spikes before and after the denoiser.")
     ] = False,
@@ -54,9 +56,6 @@ def predict(
     device: Device = None,
 ) -> None:
     """Detect objects in images, videos or a camera, and save pictures and detections.jsonl."""
-    # What OpenCV and FFmpeg would print about a bad file, we say in one line.
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     from uwdetect.prediction.sources import expand, is_image_file
 
     # Before torch is imported, so that a mistyped path is refused at once.
@@ -74,24 +73,21 @@ def predict(
 
     results = detector.predict(items, conf, iou=iou, size=size, frozen=frozen, on_error=report)
     total = len(items) if all(map(is_image_file, items)) else None
-    interrupted, saver = False, None
-    with warnings.catch_warnings(), ExitStack() as stack:
-        warnings.showwarning = lambda message, *_, **__: stderr.print(f"warning: {message}")
-        bar = stack.enter_context(progress_bar())
-        try:
-            for result in bar.track(results, total, description="detecting"):
+    roots = [path for path in map(Path, map(os.path.expanduser, sources)) if os.path.isdir(path)]
+    saver = None
+    with StopRequest() as stop:  # Ctrl-C is the way to stop a camera
+        with ExitStack() as stack:
+            bar = stack.enter_context(progress_bar())
+            for result in stop.until_requested(bar.track(results, total, description="detecting")):
                 if saver is None:  # not before, so that a failure leaves no empty folder
-                    saver = Saver(new_folder(out), detector.names, pictures, txt, views)
+                    saver = Saver(new_folder(out), detector.names, pictures, txt, views, roots)
                     stack.enter_context(saver)
                 saver.add(result)
-        except KeyboardInterrupt:  # the way to stop a camera
-            interrupted = True
-
-    if saver is not None:
-        found = ", ".join(f"{n} {name}" for name, n in saver.counts.most_common()) or "nothing"
-        stdout.print(f"found {found} in {saver.images} image(s); saved to {saver.folder}")
-    if interrupted or failures:
-        raise Exit(INTERRUPTED if interrupted else 1)
+        if saver is not None:
+            found = ", ".join(f"{n} {name}" for name, n in saver.counts.most_common()) or "nothing"
+            stdout.print(f"found {found} in {saver.images} image(s); saved to {saver.folder}")
+    if failures:
+        raise Exit(1)
 
 
 def _camera_or_path(source: str) -> int | str:

@@ -13,7 +13,7 @@ from uwdetect.terminal import stdout
 def profile(
     model: AnyModel,
     sources: Annotated[
-        list[Path] | None, Argument(help="Images, videos or folders. Default: generated scenes.")
+        list[str] | None, Argument(help="Images, videos or folders. Default: generated scenes.")
     ] = None,
     data: Annotated[Path | None, Option(help="A data set, whose validation images to use.")] = None,
     images: Annotated[int, Option(help="The most images to average over.")] = 8,

@@ -136,5 +136,6 @@ def train(
         detector = Detector.load(model, device=device, **parts)
         run = detector.train(data, out=out, preset=preset, **options)
     if os.environ.get("RANK", "0") == "0":
+        stdout.print("On the validation images, which chose this checkpoint:")
         stdout.print(metrics_table(run.metrics))
         stdout.print(f"best checkpoint: {run.best}")

@@ -25,7 +25,10 @@ from uwdetect.terminal import stdout
 def val(
     data: Data,
     model: AnyModel,
-    split: Annotated[str, Option(help="train, val, test, or all.")] = "val",
+    split: Annotated[
+        str | None,
+        Option(help="train, val, test or all. Default: val, or test in a set without val."),
+    ] = None,
     out: Out = Path("runs/val"),
     size: Size = None,
     iou: Iou = NMS_IOU,

@@ -4,13 +4,10 @@ import hashlib
 import os
 from collections import Counter
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from uwdetect.data.dataset import Dataset, Sample, check_usable, read_samples
+from uwdetect.data.dataset import Dataset, Sample, check_usable, open_splits, read_samples
 from uwdetect.data.readers.classes import Classes
-from uwdetect.data.readers.naming import SPELLINGS
 from uwdetect.data.readers.records import Findings, Layout, Part
-from uwdetect.data.readers.splits import find_layout, is_unsplit, read_split
 from uwdetect.errors import InputError
 from uwdetect.files import StrPath
 from uwdetect.images import read_reduced
@@ -27,30 +24,23 @@ class SplitAudit:
 
 def audit(path: StrPath) -> dict[str, SplitAudit]:
     """Reads every annotation and decodes every image of each split."""
-    layout = find_layout(Path(os.path.abspath(Path(path).expanduser())))
+    splits = open_splits(path)
+    layout = splits.layout
     audits: dict[str, SplitAudit] = {}
     seen: dict[bytes, str] = {}  # the split in which each picture first appears
     unread = Dataset(layout.source, layout.names or (), [], {})
-    for split in _splits(layout):
+    for split in splits.names:
         findings = Findings()
         audits[split] = SplitAudit(unread, Counter(), findings)
         with findings.collecting():
-            audits[split] = _audit_split(layout, split, seen, findings)
+            audits[split] = _audit_split(layout, splits.read(split), split, seen, findings)
         layout = replace(layout, strays=[])  # said once
     return audits
 
 
-def _splits(layout: Layout) -> list[str]:
-    splits = [split for split in SPELLINGS if split in layout.splits]
-    if is_unsplit(layout) and any(entry.image for entry in layout.splits["train"]().entries):
-        splits.append("val")
-    return splits
-
-
 def _audit_split(
-    layout: Layout, split: str, seen: dict[bytes, str], findings: Findings
+    layout: Layout, part: Part, split: str, seen: dict[bytes, str], findings: Findings
 ) -> SplitAudit:
-    part = read_split(layout, split)
     classes = Classes(layout, part)
     if not any(entry.image and entry.image.is_file() for entry in part.entries):
         findings.problems.append(f"{layout.source}: the {split!r} split has no images")

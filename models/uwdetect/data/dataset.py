@@ -1,5 +1,6 @@
 """A labelled split of a data set."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,12 +12,16 @@ import numpy as np
 
 from uwdetect.data.readers.boxes import upright_boxes
 from uwdetect.data.readers.classes import Classes, match
-from uwdetect.data.readers.records import Entry, Findings, Layout, Part
-from uwdetect.data.readers.splits import find_layout, read_split
+from uwdetect.data.readers.first_splits import read_first_split
+from uwdetect.data.readers.records import Corners, Entry, Findings, Layout, Part
+from uwdetect.data.readers.splits import Splits, find_layout
 from uwdetect.errors import InputError
 from uwdetect.files import StrPath
 from uwdetect.images import read_header
+from uwdetect.provenance import FIRST_SPLIT_RULE, SPLIT_RULE, file_digests
 from uwdetect.terminal import stderr
+
+ORPHANS = "annotation files left out, as they have no image"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,8 @@ class Sample:
     labels: np.ndarray  # [K] indices into the data set's names
     # COCO's crowd regions, each a label and its xyxy fractions. Evaluation forgives boxes on them.
     crowds: list[tuple[int, Sequence[float]]] = field(default_factory=list)
+    # The indices of boxes that Pascal VOC marks so. They are trained on, and forgiven like crowds.
+    difficult: tuple[int, ...] = ()
 
     @cached_property
     def size(self) -> tuple[int, int]:
@@ -59,6 +66,19 @@ class Dataset(Sequence[Sample]):
         """Of the images, and of the boxes."""
         return [len(self), sum(len(sample.labels) for sample in self)]
 
+    def has_boxes_to_score(self) -> bool:
+        return any(len(sample.labels) > len(sample.difficult) for sample in self)
+
+    @cached_property
+    def digests(self) -> list[str]:
+        """Of the images' files, which the first use reads."""
+        return file_digests([sample.path for sample in self])
+
+    def where(self, kept: list[bool]) -> "Dataset":
+        if all(kept):
+            return self  # with its digests, which take long to read
+        return replace(self, samples=list(itertools.compress(self.samples, kept)))
+
     def relabelled(self, names: tuple[str, ...]) -> "Dataset":
         """The same data with a model's class numbers; sets order the same classes differently."""
         found = match(self.names, names)
@@ -86,17 +106,35 @@ def load_dataset(path: StrPath, split: str = "train") -> Dataset:
 
     The split "all" is every image of the set.
     """
-    source = Path(path).expanduser()
-    layout = find_layout(Path(os.path.abspath(source)), split)
-    findings = Findings()
-    part = read_split(layout, split)
+    return _load(open_splits(path, split), split, SPLIT_RULE)
+
+
+def open_splits(path: StrPath, wanted: str | None = None) -> Splits:
+    """`wanted` may be a split with a name of the user's own."""
+    return Splits(find_layout(Path(os.path.abspath(Path(path).expanduser())), wanted))
+
+
+def load_split(splits: Splits, split: str, rule: int = SPLIT_RULE) -> Dataset:
+    """Loads a split, and prints a line on what it found and repaired."""
+    samples = _load(splits, split, rule)
+    repairs = "".join(f"; {what}: {count}" for what, count in samples.repairs.items())
+    images, boxes = samples.counts()
+    stderr.print(f"{split}: {images} images, {boxes} boxes{repairs}")
+    return samples
+
+
+def _load(splits: Splits, split: str, rule: int) -> Dataset:
+    layout, findings, part = splits.layout, Findings(), None
+    if rule == FIRST_SPLIT_RULE and split in ("train", "val"):
+        part = read_first_split(layout, split)
+    part = part if part and part.entries else splits.read(split)
     data = read_samples(layout, part, Classes(layout, part), findings)
     check_usable(data, split, findings)
     if findings.problems:
         more = len(findings.problems) - 1
         hint = f" (`uwdetect check` lists {more} more)" if more else ""
         raise InputError(findings.problems[0] + hint)
-    return replace(data, source=source)
+    return data
 
 
 def read_samples(layout: Layout, part: Part, classes: Classes, findings: Findings) -> Dataset:
@@ -107,7 +145,7 @@ def read_samples(layout: Layout, part: Part, classes: Classes, findings: Finding
     samples = []
     for entry in part.entries:
         if entry.image is None:
-            findings.note("annotation files left out, as they have no image", entry.file)
+            findings.note(ORPHANS, entry.file)
             continue
         if entry.file is None:
             findings.note("images without a label file, taken as empty", entry.image)
@@ -119,9 +157,17 @@ def read_samples(layout: Layout, part: Part, classes: Classes, findings: Finding
 
 def check_usable(data: Dataset, split: str, findings: Findings) -> None:
     """Records a split without a box as a problem, unless another problem explains it."""
-    if findings.problems or any(len(sample.labels) for sample in data):
+    has_boxes = any(len(sample.labels) for sample in data)
+    if findings.problems or data.has_boxes_to_score() or (has_boxes and split in ("train", "all")):
         return
-    if data:
+    if has_boxes:
+        cause = "only boxes that are marked difficult, which are not scored"
+    elif any(sample.crowds for sample in data):
+        cause = "only crowd regions (iscrowd is 1), which are not targets"
+    elif data and (orphans := findings.notes.get(ORPHANS)):
+        names = f"compare {Path(orphans[0]).name} with {data[0].path.name}"
+        cause = f"no boxes, for no label file has an image's name: {names}"
+    elif data:
         cause = f"no boxes; expected label files such as labels/{data[0].path.stem}.txt or .xml"
     else:
         cause = "no images"
@@ -132,7 +178,8 @@ def _sample(entry: Entry, classes: Classes, findings: Findings) -> Sample:
     annotation = entry.annotation
     if not entry.path.is_file():
         raise InputError(f"{entry.path}: no such image, though {entry.file or 'the set'} lists it")
-    corners, labels = [], []
+    corners: list[Corners] = []
+    labels, difficult = [], []
     crowds: list[tuple[int, Sequence[float]]] = []
     for box in upright_boxes(annotation, entry.path, findings):
         label = classes.number(box)
@@ -141,16 +188,9 @@ def _sample(entry: Entry, classes: Classes, findings: Findings) -> Sample:
         elif box.crowd:
             crowds.append((label, box.corners))
         else:
+            if box.difficult:
+                difficult.append(len(corners))
             corners.append(box.corners)
             labels.append(label)
     fractions = np.array(corners, np.float32).reshape(-1, 4)
-    return Sample(entry.path, fractions, np.array(labels, np.int64), crowds)
-
-
-def load_split(data: StrPath, split: str) -> Dataset:
-    """`load_dataset`, with a line on what it found and repaired."""
-    samples = load_dataset(data, split)
-    repairs = "".join(f"; {what}: {count}" for what, count in samples.repairs.items())
-    images, boxes = samples.counts()
-    stderr.print(f"{split}: {images} images, {boxes} boxes{repairs}")
-    return samples
+    return Sample(entry.path, fractions, np.array(labels, np.int64), crowds, tuple(difficult))

@@ -9,7 +9,7 @@ from uwdetect.data.dataset import Sample
 from uwdetect.result import Result
 
 IOUS = np.linspace(0.5, 0.95, 10)
-WRONG, RIGHT, FORGIVEN = 0, 1, 2  # a detection on a crowd region counts neither way
+WRONG, RIGHT, FORGIVEN = 0, 1, 2  # a detection on a crowd or a difficult box counts neither way
 
 
 class Matched(NamedTuple):
@@ -27,13 +27,15 @@ def match(sample: Sample, result: Result) -> Matched:
     order = np.argsort(-result.scores, kind="stable")
     boxes, labels = result.boxes[order], result.labels[order].astype(np.int64)
     extent = np.array(result.size * 2, np.float32)
-    truth = sample.fractions * extent
-    partners = pair(box_iou(boxes, truth) * (labels[:, None] == sample.labels), IOUS)
+    truth = np.delete(sample.fractions, list(sample.difficult), 0) * extent
+    true_labels = np.delete(sample.labels, list(sample.difficult))
+    partners = pair(box_iou(boxes, truth) * (labels[:, None] == true_labels), IOUS)
     verdicts = (partners >= 0).astype(np.int8)
-    for label, region in sample.crowds:
+    difficult = [(sample.labels[i], sample.fractions[i]) for i in sample.difficult]
+    for label, region in [*sample.crowds, *difficult]:
         covered = _intersection(boxes, np.array([region]) * extent) / _area(boxes)[:, None]
         verdicts[(covered >= IOUS) & (labels == label)[:, None] & (partners < 0)] = FORGIVEN
-    return Matched(boxes, result.scores[order], labels, verdicts, truth, sample.labels)
+    return Matched(boxes, result.scores[order], labels, verdicts, truth, true_labels)
 
 
 def pair(ious: np.ndarray, thresholds: Sequence[float] | np.ndarray) -> np.ndarray:

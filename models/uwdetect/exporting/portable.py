@@ -17,6 +17,7 @@ from uwdetect.config import ModelConfig, model_config
 from uwdetect.decode import BINS
 from uwdetect.errors import InputError
 from uwdetect.network import Network
+from uwdetect.provenance import Provenance
 from uwdetect.tensor_file import TensorFile
 from uwkernels.freezing import PRECISIONS
 from uwkernels.freezing.storage.reader import from_data
@@ -35,6 +36,7 @@ class Portable:
     precision: str
     device: torch.device
     model: nn.Module
+    provenance: Provenance
 
 
 def encode(network: Network, frozen: nn.Module, precision: str) -> tuple[Any, dict[str, Tensor]]:
@@ -94,7 +96,8 @@ def _load(
     shapes = [(1, 4 * BINS + len(names), TRIAL_SIZE // s, TRIAL_SIZE // s) for s in strides]
     if not isinstance(maps, list) or [isinstance(x, Tensor) and x.shape for x in maps] != shapes:
         raise ValueError("its outputs do not fit its class names and strides")
-    return Portable(config, tuple(names), size, strides, precision, device, model)
+    provenance = Provenance.from_header(header)
+    return Portable(config, tuple(names), size, strides, precision, device, model, provenance)
 
 
 def _choose_precision(saved: str, wanted: str | None, device: torch.device) -> str:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from uwdetect.decode import detections, flatten
 from uwdetect.devices import to_input
+from uwdetect.errors import InputError
 from uwdetect.prediction.sources import OnError, Prepared, Source, prepare
 from uwdetect.result import Result
 
@@ -37,13 +38,21 @@ def detect(
     on_error: OnError = None,
 ) -> Iterator[Result]:
     """One result per image, in order. `model` is the network's own, or a frozen copy of it."""
-    for (_, live), alike in itertools.groupby(prepare(sources, size, on_error), _kind):
+    for (_, live), alike in itertools.groupby(prepare(sources, size), _kind):
         limit = 1 if live or network.device.type == "cpu" else GPU_BATCH
         while batch := list(itertools.islice(alike, limit)):
-            yield from _detect_batch(network, model, batch, conf, iou)
+            for error in (item for item in batch if isinstance(item, InputError)):
+                if on_error is None:
+                    raise error
+                on_error(error)
+            if images := [item for item in batch if isinstance(item, Prepared)]:
+                yield from _detect_batch(network, model, images, conf, iou)
 
 
-def _kind(item: Prepared) -> tuple[tuple[int, ...], bool]:
+def _kind(item: Prepared | InputError) -> tuple[tuple[int, ...], bool]:
+    """What may share a batch. An error ends one, so that the results before it are not lost."""
+    if isinstance(item, InputError):
+        return (), False
     return item.padded.shape, item.frame is not None and item.frame.stream.live
 
 

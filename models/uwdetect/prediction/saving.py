@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -9,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from uwdetect.draw import draw
 from uwdetect.files import numbered
 from uwdetect.images import write_image
-from uwdetect.prediction.video import VideoFile
+from uwdetect.listing import is_image
 from uwdetect.result import Result, Stream
 from uwdetect.threads import Behind
 
@@ -24,7 +26,10 @@ Views = dict[str, Callable[[Result], np.ndarray]]  # further pictures, by their 
 
 
 class Saver(ExitStack):
-    """Use it in a `with` block, whose end waits until every file is whole."""
+    """Use it in a `with` block, whose end waits until every file is whole.
+
+    `roots` are the folders that were searched. Output for `dive/a.jpg` in one is named `dive_a`.
+    """
 
     def __init__(
         self,
@@ -33,9 +38,10 @@ class Saver(ExitStack):
         pictures: bool = True,
         txt: bool = False,
         views: Views | None = None,
+        roots: Sequence[Path] = (),
     ) -> None:
         super().__init__()
-        self.folder, self.names = folder, names
+        self.folder, self.names, self.roots = folder, names, roots
         self.pictures, self.txt, self.views = pictures, txt, views or {}
         self.counts: Counter[str] = Counter()
         self.images = 0
@@ -48,6 +54,11 @@ class Saver(ExitStack):
         self.callback(self._behind.close)
         if txt:
             (folder / "classes.txt").write_text("".join(f"{name}\n" for name in names), "utf-8")
+            # It keeps the readers to the clean images, and away from the painted ones.
+            config = {"train": "images", "names": list(names)}
+            (folder / "data.yaml").write_bytes(
+                yaml.safe_dump(config, allow_unicode=True, sort_keys=False, encoding="utf-8")
+            )
 
     def add(self, result: Result) -> None:
         frame = result.frame
@@ -61,13 +72,14 @@ class Saver(ExitStack):
         if self.pictures:
             line["picture"] = self._stem + (".mp4" if frame else ".jpg")
             if frame:
-                self._record(result)
+                self._record(result, frame)
             else:
                 self._behind.do(self._write_picture, self.folder / line["picture"], result)
 
         own = f"{self._stem}/{frame.index:06}" if frame else self._stem
         if self.txt:
             self._path(f"labels/{own}.txt").write_text(yolo_text(result))
+            self._save_original(result, own)
         for subfolder, view in self.views.items():
             self._behind.do(write_image, self._path(f"{subfolder}/{own}.png"), view(result))
         print(json.dumps(line), file=self._lines, flush=True)
@@ -77,17 +89,35 @@ class Saver(ExitStack):
     def _start(self, stream: Stream | None, path: Path | None) -> None:
         """Ends the last video, and picks a name that differs from the others by more than case."""
         self._recording.close()
-        wanted = stream.name if stream else path.stem if path else "image"
+        wanted = self._own_name(path) if path else stream.name if stream else "image"
         wanted = os.fsencode(wanted)[:MAX_STEM_BYTES].decode(errors="ignore").lstrip(".") or "image"
         self._stem = next(s for s in numbered(wanted) if s.casefold() not in self._stems)
         self._stems.add(self._stem.casefold())
         self._stream = stream
         if stream and self.pictures:
-            video = VideoFile(self.folder / f"{self._stem}.mp4", stream.fps)
-            in_order = Behind(threads=1)
-            self._recording.callback(video.close)
-            self._recording.callback(in_order.close)
-            self._record = lambda r: in_order.do(lambda: video.write(draw(r, self.names)))
+            self._start_recording(stream)
+
+    def _own_name(self, path: Path) -> str:
+        root = next((root for root in self.roots if path.is_relative_to(root)), path.parent)
+        return "_".join([*path.relative_to(root).parent.parts, path.stem])
+
+    def _start_recording(self, stream: Stream) -> None:
+        from uwdetect.video.writing import VideoFile  # photos need not wait for PyAV
+
+        video, in_order = VideoFile(self.folder / f"{self._stem}.mp4", stream), Behind(threads=1)
+        self._recording.callback(video.close)
+        self._recording.callback(in_order.close)
+        self._record = lambda result, frame: in_order.do(
+            lambda: video.write(draw(result, self.names), frame)
+        )
+
+    def _save_original(self, result: Result, name: str) -> None:
+        """The image that a label file belongs to: a copy of a photo's file, or a frame."""
+        if result.path and is_image(result.path.name):
+            target = self._path(f"images/{name}{result.path.suffix}")
+            self._behind.do(shutil.copyfile, result.path, target)
+        else:
+            self._behind.do(write_image, self._path(f"images/{name}.jpg"), result.image)
 
     def _detections(self, result: Result) -> list[dict[str, Any]]:
         rows = zip(result.labels, result.scores.tolist(), result.boxes.tolist(), strict=True)

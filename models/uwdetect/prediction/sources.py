@@ -12,11 +12,11 @@ import numpy as np
 from uwdetect.errors import InputError
 from uwdetect.files import StrPath
 from uwdetect.images import read_reduced
-from uwdetect.listing import is_image, walk
-from uwdetect.prediction import video
+from uwdetect.listing import find_footage, is_video
 from uwdetect.resizing import extent, letterbox
 from uwdetect.result import Frame
 from uwdetect.threads import ahead
+from uwdetect.video.address import is_address, may_hold_a_password, parse_address
 
 Source = StrPath | np.ndarray | int
 OnError = Callable[[InputError], None] | None
@@ -48,47 +48,47 @@ def expand(source: Source) -> list[Source]:
             "expected a path, an RGB uint8 array or a camera's number as a source, "
             f"got {type(source).__name__}"
         )
-    if isinstance(source, str) and "://" in source:
-        if not source.startswith(video.CAMERA_SCHEMES):
-            schemes = ", ".join(video.CAMERA_SCHEMES)
-            raise InputError(f"an address must be a camera's ({schemes}); download files first")
+    if isinstance(source, str) and is_address(source):
+        parse_address(source)
         return [source]
-    path = Path(source).expanduser()
-    if not path.exists():
+    path = Path(os.path.expanduser(source))
+    if not os.path.exists(path):
+        if may_hold_a_password(str(path)):
+            raise InputError(
+                "a source is no file or folder, nor an address such as rtsp://user:password@host/"
+                "path (it is not shown, as it may hold a password)"
+            )
         raise InputError(f"{path}: no such file or folder")
     if path.is_file():
         return [path]
     if not path.is_dir():
         raise InputError(f"{path}: not a file or folder; a camera goes by its number, such as 0")
-    _, names = next(walk(path, recursive=False))
-    found: list[Source] = [path / n for n in names if is_image(n) or video.is_video(n)]
-    if not found:
-        raise InputError(f"{path}: no images or videos in this folder; subfolders are not searched")
-    return found
+    return [*find_footage(path)]
 
 
 def is_image_file(source: Source) -> bool:
-    return isinstance(source, Path) and not video.is_video(source.name)
+    return isinstance(source, Path) and not is_video(source.name)
 
 
-def prepare(sources: Iterable[Source], size: int, on_error: OnError = None) -> Iterator[Prepared]:
-    """Every image and frame, in order. A file that cannot be read goes to `on_error`, if given."""
+def prepare(sources: Iterable[Source], size: int) -> Iterator[Prepared | InputError]:
+    """Every image and frame, in order, with an error in the place of what could not be read."""
     # An iterator is not read ahead: its next item may be slow to come, or reuse the last's memory.
     for group in [sources] if isinstance(sources, Sequence) else ([s] for s in sources):
-        for item in _prepare_all([item for source in group for item in expand(source)], size):
-            if isinstance(item, Prepared):
-                yield item
-            elif on_error is None:
-                raise item
-            else:
-                on_error(item)
+        yield from _prepare_all([item for source in group for item in expand(source)], size)
+
+
+def prepare_or_raise(sources: Iterable[Source], size: int) -> Iterator[Prepared]:
+    for item in prepare(sources, size):
+        if isinstance(item, InputError):
+            raise item
+        yield item
 
 
 def prepare_one(image: StrPath | np.ndarray, size: int) -> Prepared:
     first, *others = expand(image)
     if others or not (isinstance(first, np.ndarray) or is_image_file(first)):
         raise InputError("expected one image: a file or an RGB array")
-    return next(prepare([first], size))
+    return next(prepare_or_raise([first], size))
 
 
 def _prepare_all(sources: list[Source], size: int) -> Iterator[Prepared | InputError]:
@@ -102,12 +102,23 @@ def _prepare_all(sources: list[Source], size: int) -> Iterator[Prepared | InputE
                 yield _prepare_pixels(source, size)
                 continue
             path = source if isinstance(source, Path) else None
-            frames = video.read_video(path) if path else video.read_camera(cast(int | str, source))
             try:
-                for pixels, frame in frames:
+                for pixels, frame in _frames(source):
                     yield _prepare_pixels(pixels, size)._replace(path=path, frame=frame)
             except InputError as error:
                 yield error
+
+
+def _frames(source: StrPath | int) -> Iterator[tuple[np.ndarray, Frame]]:
+    # Imported here, so that predicting on photos does not wait for PyAV.
+    from uwdetect.video.camera import read_camera
+    from uwdetect.video.reading import read_video
+
+    if isinstance(source, int):
+        return read_camera(source)
+    if isinstance(source, str):  # `expand` has made every path a `Path`
+        return read_camera(parse_address(source))
+    return read_video(Path(source))
 
 
 def _prepare_file(path: Path, size: int) -> Prepared | InputError:

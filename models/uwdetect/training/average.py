@@ -30,6 +30,9 @@ def settle_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
     norms = {
         module: module.momentum for module in model.modules() if hasattr(module, "running_mean")
     }
+    for norm in norms:  # so that settling twice leaves what settling once does
+        if isinstance(seen := getattr(norm, "num_batches_tracked", None), Tensor):
+            seen.zero_()
     model.train()
     for count, batch in enumerate(batches, 1):
         for norm in norms:

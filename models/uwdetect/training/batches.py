@@ -1,6 +1,10 @@
 """An endless, seeded stream of augmented training batches."""
 
 import itertools
+import multiprocessing
+import os
+import signal
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +20,7 @@ from uwdetect.data.dataset import Sample
 from uwdetect.images import read_reduced
 from uwdetect.loss.targets import Targets
 from uwdetect.resizing import extent, fit
+from uwdetect.stopping import STOP_SIGNALS
 from uwdetect.terminal import progress_bar
 from uwdetect.training.augment import Labelled, augment
 from uwdetect.training.config import TrainConfig
@@ -131,3 +136,13 @@ def training_batches(
 
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)  # the workers are the parallelism
+    # A terminal or systemd signals every process, and the run needs its workers to end its step.
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    threading.Thread(target=_end_on_the_parents_signal, daemon=True).start()
+
+
+def _end_on_the_parents_signal() -> None:
+    parent = multiprocessing.parent_process()
+    while parent and signal.sigwaitinfo(STOP_SIGNALS).si_pid != parent.pid:
+        pass
+    os._exit(0)

@@ -1,6 +1,8 @@
 """Starting or resuming a training run."""
 
 import copy
+import os
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,18 +15,22 @@ import torch
 from uwdetect import checkpoint
 from uwdetect.checks import check_options, require
 from uwdetect.config import ModelConfig
-from uwdetect.data.dataset import Dataset, load_split
+from uwdetect.data.dataset import Dataset
 from uwdetect.data.readers.classes import match
+from uwdetect.devices import choose_device
 from uwdetect.errors import InputError, TrainingDiverged
 from uwdetect.evaluation.metrics import evaluate
 from uwdetect.files import StrPath, new_folder
 from uwdetect.network import Network
+from uwdetect.provenance import SPLIT_RULE
+from uwdetect.stopping import StopRequest
 from uwdetect.terminal import stderr
-from uwdetect.training import loop
 from uwdetect.training.batches import ImageCache
 from uwdetect.training.config import DEFAULT_SIZE, TrainConfig
+from uwdetect.training.loop import Loop
 from uwdetect.training.presets import with_preset
 from uwdetect.training.run import Run
+from uwdetect.training.run_data import RunData
 from uwdetect.training.state import STATE, State
 from uwdetect.training.team import Team
 from uwdetect.training.trainer import Trainer
@@ -53,19 +59,23 @@ def fit(
     options.setdefault("size", DEFAULT_SIZE if start is None else start.size)
     config = TrainConfig(**options)
     with _joined(device) as team:
-        samples, val = load_split(data, "train"), load_split(data, "val")
+        loaded = RunData.load(data, SPLIT_RULE)
         torch.manual_seed(config.seed)
-        network = Network(model, samples.names, 0) if start is None else _adapted(start, samples)
-        network.size = config.size
-        source, counts = str(Path(data).expanduser().absolute()), samples.counts() + val.counts()
-        state = State(config, source, counts, network, copy.deepcopy(network), time.time())
-        trainer, cache, val = _prepare(state, team, samples, val)
+        if start is None:
+            network = Network(model, loaded.train.names, config.size)
+        else:
+            network = _adapted(start, loaded.train)
+            network.size = config.size
+            network.provenance = replace(start.provenance, split_rule=SPLIT_RULE)
+        source = str(Path(data).expanduser().absolute())
+        state = State(config, source, [], network, copy.deepcopy(network), time.time())
+        prepared = _prepare(state, team, loaded)
 
         run = Run(team.leaders(new_folder(out) if team.leads else Path()))
         if not run.folder.is_dir():
             raise InputError(f"{run.folder}: out must be on a file system that all machines share")
         with run.locked() if team.leads else nullcontext():
-            return _complete(run, trainer, cache, val)
+            return _complete(run, *prepared)
 
 
 def resume_run(
@@ -90,13 +100,8 @@ def resume_run(
             require(name in FREE_ON_RESUME or new == old, name, f"{old}, as the run began", new)
         if data is not None:
             state.data = str(Path(data).expanduser().absolute())
-        samples, val = load_split(state.data, "train"), load_split(state.data, "val")
-        if (counts := samples.counts() + val.counts()) != state.counts:
-            raise InputError(
-                f"{state.data}: has changed; its splits' images and boxes number {counts}, but "
-                f"the run began with {state.counts}"
-            )
-        return _complete(run, *_prepare(state, team, samples, val))
+        loaded = RunData.load(state.data, state.network.provenance.split_rule)
+        return _complete(run, *_prepare(state, team, loaded))
 
 
 @contextmanager
@@ -124,39 +129,57 @@ def _adapted(start: Network, data: Dataset) -> Network:
     return start.with_classes(data.names, origins)
 
 
-def _prepare(
-    state: State, team: Team, samples: Dataset, val: Dataset
-) -> tuple[Trainer, ImageCache, Dataset]:
+def _prepare(state: State, team: Team, loaded: RunData) -> tuple[Trainer, ImageCache, RunData]:
     """Whatever can fail before anything is written."""
-    config, names = state.config, state.network.names
+    config = state.config
     shared = config.batch % team.size == 0
     require(shared, "batch", f"a multiple of the {team.size} processes", config.batch)
-    samples, val = samples.relabelled(names), val.relabelled(names)
-    cache = ImageCache(samples, config.size, config.cache_gb * 2**30)
-    ImageCache(val, config.size, budget=0)  # finds a damaged image now, not after an epoch
-    return Trainer(state, team), cache, val
+    data = loaded.joined_to(state)
+    cache = ImageCache(data.train, config.size, config.cache_gb * 2**30)
+    ImageCache(data.val, config.size, budget=0)  # finds a damaged image now, not after an epoch
+    return Trainer(state, team), cache, data
 
 
-def _complete(run: Run, trainer: Trainer, cache: ImageCache, val: Dataset) -> Run:
+def _complete(run: Run, trainer: Trainer, cache: ImageCache, data: RunData) -> Run:
     state, team = trainer.state, trainer.team
     where = str(team.device) if team.size == 1 else f"{team.size} x {team.device.type}"
     origin = f" from step {state.step}" if state.step else ""
     stderr.print(f"training {state.network.config.name} on {where}{origin}, saving to {run.folder}")
-    if team.leads:
-        run.save(state)
-    team.leaders(None)
-    try:
-        metrics = loop.train(trainer, cache, val, run)
-    except TrainingDiverged as error:
-        kept = f"{run.last} is the last good checkpoint" if state.history else "nothing was learned"
-        raise TrainingDiverged(f"{error}; {kept}. Try a lower lr") from None
+    with StopRequest() as stop:
+        if team.leads:
+            run.save(state)
+        team.leaders(None)
+        loop = Loop(trainer, cache, data.val, run)
+        try:
+            loop.train(stop)
+        except TrainingDiverged as error:
+            has_last = run.last.exists()
+            kept = f"{run.last} is the last good checkpoint" if has_last else "nothing was learned"
+            raise TrainingDiverged(f"{error}; {kept}. Try a lower lr") from None
+        if stop.requested:
+            command = _resume_command(run, team)
+            stderr.print(f"stopped and saved at step {state.step}. To go on: {command}")
     if state.out_of_patience():
         stderr.print(f"stopped: no better checkpoint since epoch {state.best['epoch']:g}")
 
+    metrics = loop.best
     if metrics is None:
         best = checkpoint.load(run.best).to(team.device)
-        metrics = evaluate(best, best.model, val, best.size)
+        metrics = evaluate(best, best.model, data.val, best.size)
     run.metrics, run.history = metrics, state.history
     if state.config.plots and team.leads:
         run.draw(state)
+    if data.has_test:
+        words = ["uwdetect", "val", "--data", state.data, "--model", str(run.folder)]
+        stderr.print(f"to score it on the test images: {shlex.join(words)} --split test")
     return run
+
+
+def _resume_command(run: Run, team: Team) -> str:
+    words = ["uwdetect", "train", "--resume", str(run.folder)]
+    if team.size > 1:
+        per_machine = os.environ.get("LOCAL_WORLD_SIZE", str(team.size))
+        words = ["torchrun", "--nproc-per-node", per_machine, "-m", *words]
+    if team.device.type != choose_device(None).type or (team.size == 1 and team.device.index):
+        words += ["--device", str(team.device)]
+    return shlex.join(words)

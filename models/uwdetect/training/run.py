@@ -40,24 +40,35 @@ class Run:
 
     def save(self, state: State) -> None:
         """The state goes first, so that whatever a kill leaves out can be written from it."""
-        try:
+        self.save_state(state)
+        with self._saving(state):
+            options = json.dumps({"data": state.data, **asdict(state.config)}, indent=2)
+            write_atomically(self.folder / "options.json", f"{options}\n".encode())
+            if state.history and state.step == state.validated_step:
+                checkpoint.save(state.average, self.last)
+                if state.best is state.history[-1]:
+                    checkpoint.save(state.average, self.best)
+            logs.write_table(self.folder / "log.csv", state.history)
+            logs.write_events(self.folder / "events.out.tfevents", state.history, state.started)
+
+    def save_state(self, state: State) -> None:
+        with self._saving(state):
             state.save(self.folder)
-            self._write_results(state)
+
+    def save_last(self, state: State) -> None:
+        """A checkpoint that has not been validated."""
+        with self._saving(state):
+            checkpoint.save(state.average, self.last)
+
+    @contextmanager
+    def _saving(self, state: State) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise OSError(
                 f"could not save step {state.step} in {self.folder} ({error.strerror or error}); "
                 "what it saved before is intact, and the run can resume from there"
             ) from error
-
-    def _write_results(self, state: State) -> None:
-        options = json.dumps({"data": state.data, **asdict(state.config)}, indent=2)
-        write_atomically(self.folder / "options.json", f"{options}\n".encode())
-        if state.history:
-            checkpoint.save(state.average, self.last)
-            if state.best is state.history[-1]:
-                checkpoint.save(state.average, self.best)
-        logs.write_table(self.folder / "log.csv", state.history)
-        logs.write_events(self.folder / "events.out.tfevents", state.history, state.started)
 
     def draw(self, state: State) -> None:
         logs.draw_curves(self.folder / "curves.png", state.history, state.best)

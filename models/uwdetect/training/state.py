@@ -12,7 +12,7 @@ from uwdetect.network import Network
 from uwdetect.tensor_file import TensorFile
 from uwdetect.training.config import TrainConfig
 
-FORMAT = TensorFile("training state", key="uwdetect_training", version=1)
+FORMAT = TensorFile("training state", key="uwdetect_training", version=2)
 STATE = "state.safetensors"
 COLUMNS = ("epoch", "step", "minutes", *TERMS, "mAP50", "mAP50-95", "lr")
 
@@ -31,14 +31,14 @@ class State:
     started: float  # Unix time
     optimizer: dict[str, Tensor] = field(default_factory=dict)  # by "<weight>.<quantity>"
     history: list[Row] = field(default_factory=list)  # a row of `COLUMNS` per checkpoint
+    step: int = 0
+    minutes: float = 0.0
+    losses: list[list[float]] = field(default_factory=list)  # at each step since the last row
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of the splits' images and labels
 
     @property
-    def step(self) -> int:
+    def validated_step(self) -> int:
         return int(self.history[-1]["step"]) if self.history else 0
-
-    @property
-    def minutes(self) -> float:
-        return self.history[-1]["minutes"] if self.history else 0.0
 
     @property
     def best(self) -> Row:
@@ -58,6 +58,10 @@ class State:
             "counts": self.counts,
             "started": self.started,
             "history": self.history,
+            "step": self.step,
+            "minutes": self.minutes,
+            "losses": self.losses,
+            "fingerprints": self.fingerprints,
         }
         tensors = {f"optimizer.{key}": value for key, value in self.optimizer.items()}
         tensors |= self.network.state_dict(prefix="network.")
@@ -78,13 +82,21 @@ class State:
             config = TrainConfig(**header["options"])
             history = [{name: row[name] + 0 for name in COLUMNS} for row in header["history"]]
             data, counts, started = str(header["data"]), header["counts"], float(header["started"])
+            state = cls(config, data, counts, network, average, started, history=history)
+            if header["format_version"] == 1:  # which was written only together with a row
+                state.step = state.validated_step
+                state.minutes = history[-1]["minutes"] if history else 0.0
+            else:
+                state.step, state.minutes = int(header["step"]), float(header["minutes"])
+                state.losses = [[float(term) for term in row] for row in header["losses"]]
+                state.fingerprints = dict(header["fingerprints"])
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path}: its options or history are damaged ({error})") from error
-        optimizer, weights = under("optimizer."), dict(network.named_parameters())
-        for key, value in optimizer.items():  # a fused optimiser would not notice
+        state.optimizer, weights = under("optimizer."), dict(network.named_parameters())
+        for key, value in state.optimizer.items():  # a fused optimiser would not notice
             name, _, quantity = key.rpartition(".")
             if name not in weights or value.shape != (
                 () if quantity == "step" else weights[name].shape
             ):
                 raise InputError(f"{path}: the optimiser's {key} does not fit the network")
-        return cls(config, data, counts, network, average, started, optimizer, history)
+        return state

@@ -49,6 +49,12 @@ class Team:
             distributed.all_reduce(values)
         return values
 
+    def any(self, holds: bool) -> bool:
+        """Whether it holds in any process."""
+        if self.size == 1:
+            return holds
+        return bool(self.total(torch.tensor([int(holds)], device=self.device)))
+
     def leaders(self, value: T) -> T:
         """The leader's `value`, for which the others wait."""
         holder = [value]

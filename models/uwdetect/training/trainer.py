@@ -72,7 +72,7 @@ class Trainer:
         return torch.autocast(self.device.type, torch.bfloat16, bool(self.amp), cache_enabled=False)
 
     def remember(self, images: Tensor) -> Tensor:
-        """Keeps a batch for `snapshot`, and returns it on the device."""
+        """Keeps a batch for `settle`, and returns it on the device."""
         self.recent.append(images.to(self.device, non_blocking=True))
         return self.recent[-1]
 
@@ -111,13 +111,19 @@ class Trainer:
             raise _diverged("a weight", self.steps)
         return [row[:-1] for row in rows]
 
-    def snapshot(self) -> None:
-        """Brings the state up to date, and gives its average the statistics that go with it."""
-        averaged = self.state.average
+    def settle(self, batches: int = SETTLING_BATCHES) -> None:
+        """Gives the average the statistics that go with it, from the latest batches."""
+        averaged, latest = self.state.average, list(self.recent)[-batches:]
         averaged.loss.load_state_dict(self.network.loss.state_dict())
-        settle_statistics(averaged.model, (to_input(batch, self.device) for batch in self.recent))
-        if name := first_non_finite(averaged) or first_non_finite(self.network):
+        settle_statistics(averaged.model, (to_input(batch, self.device) for batch in latest))
+        if name := first_non_finite(averaged):
             raise _diverged(name, self.steps)
+
+    def snapshot(self, minutes: float) -> None:
+        """Brings the state up to date."""
+        if name := first_non_finite(self.network):
+            raise _diverged(name, self.steps)
+        self.state.step, self.state.minutes = self.steps, minutes
         self.state.optimizer = {
             f"{name}.{quantity}": value
             for name, weight in self.network.named_parameters()

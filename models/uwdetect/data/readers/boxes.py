@@ -10,6 +10,7 @@ from uwdetect.images import read_header
 
 OVERSHOOT = 0.5  # a value further outside the image than this fraction is in other units
 ROUNDING = 1e-4  # a box this little outside is clipped without a mention
+ROTATED = "rotated boxes read as their upright bounds"
 
 
 def upright_boxes(annotation: Annotation, image: Path, findings: Findings) -> list[Box]:
@@ -39,6 +40,9 @@ def _to_fractions(annotation: Annotation, image: Path, findings: Findings) -> It
         return
     width, height, orientation = _frame(annotation, image, findings)
     for box in annotation.boxes:
+        if box.rotation:
+            bounds = _rotated_bounds(box.corners, box.rotation)
+            box = box._replace(corners=bounds, remark=box.remark or ROTATED)
         x0, y0, x1, y1 = box.corners
         corners = x0 / width, y0 / height, x1 / width, y1 / height
         if not all(-OVERSHOOT <= value <= 1 + OVERSHOOT for value in corners):
@@ -51,6 +55,15 @@ def _to_fractions(annotation: Annotation, image: Path, findings: Findings) -> It
             yield box._replace(corners=_turn(corners, orientation))
             continue
         raise InputError(f"{box.where}: the box from ({x0:g}, {y0:g}) to ({x1:g}, {y1:g}) {cause}")
+
+
+def _rotated_bounds(corners: Corners, degrees: float) -> Corners:
+    x0, y0, x1, y1 = corners
+    angle = math.radians(degrees % 180)
+    cos, sin, width, height = abs(math.cos(angle)), math.sin(angle), abs(x1 - x0), abs(y1 - y0)
+    across, down = (width * cos + height * sin) / 2, (width * sin + height * cos) / 2
+    x, y = (x0 + x1) / 2, (y0 + y1) / 2
+    return x - across, y - down, x + across, y + down
 
 
 def _frame(annotation: Annotation, image: Path, findings: Findings) -> tuple[float, float, int]:

@@ -89,7 +89,7 @@ class Classes:
 def _gather(layout: Layout) -> Names:
     """The classes that the boxes of any split have, so that all splits number them alike."""
     labels: Counter[str | int] = Counter()
-    for read in layout.splits.values():
+    for read in [*layout.splits.values(), *(subset.read for subset in layout.subsets)]:
         # A bad file is reported when its own split is read.
         with suppress(InputError, OSError):
             for entry in read().entries:

@@ -4,17 +4,20 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from uwdetect.data.readers.classes import checked
-from uwdetect.data.readers.naming import IMAGES, fold, split_of
+from uwdetect.data.readers.naming import IMAGES, fold, name_key, split_of
 from uwdetect.data.readers.records import Annotation, Box, Entry, Part
 from uwdetect.data.readers.text import portable, read_bytes
 from uwdetect.errors import InputError
 
 MAX_JSON_BYTES = 1 << 30
+SNIFFED_BYTES = 1 << 16
+MASKS = "masks marked as crowds, read as single objects"
 Row = dict[str, Any]
 
 
@@ -23,7 +26,10 @@ def is_coco(path: Path) -> bool:
     if path.name.startswith(("instances_", "_annotations")):
         return True
     with path.open("rb") as file:
-        return bool(re.search(rb'"(images|annotations|categories)"\s*:\s*\[', file.read(1 << 16)))
+        start = file.read(SNIFFED_BYTES)
+    lists = set(re.findall(rb'"(images|annotations|categories)"\s*:\s*\[', start))
+    # Label Studio's notes.json has categories and nothing else.
+    return bool(lists) and (lists != {b"categories"} or len(start) == SNIFFED_BYTES)
 
 
 def read_coco(files: list[Path], root: Path, images: list[Path]) -> Part:
@@ -38,11 +44,12 @@ def read_coco(files: list[Path], root: Path, images: list[Path]) -> Part:
         rows = _rows_by_image(content["annotations"], pictures, file)
         names += _class_names(categories, content["annotations"])
         finder = _Finder(file, root, images)
+        has_objects = not all(map(_is_crowd, content["annotations"]))
         for key, picture in pictures.items():
             image = finder.find(picture["file_name"])
             if image in entries:
                 raise InputError(f"{file}: {image} is already listed in {entries[image].file}")
-            parse = partial(_annotation, picture, rows[key], categories, file)
+            parse = partial(_annotation, picture, rows[key], categories, file, has_objects)
             entries[image] = Entry(image, file, parse)
         notes += finder.notes(entries)
     return Part(list(entries.values()), checked(list(dict.fromkeys(names)), files[0]), tuple(notes))
@@ -108,8 +115,13 @@ def _class_names(categories: dict[str, Row], annotations: list[Row]) -> list[str
 
 
 def _annotation(
-    picture: Row, rows: list[tuple[int, Row]], categories: dict[str, Row], file: Path
+    picture: Row,
+    rows: list[tuple[int, Row]],
+    categories: dict[str, Row],
+    file: Path,
+    has_objects: bool,
 ) -> Annotation:
+    """`has_objects` says whether any annotation in the file is not marked as a crowd."""
     boxes = []
     for index, row in rows:
         where = f"{file}, annotations[{index}]"
@@ -121,15 +133,33 @@ def _annotation(
         except (KeyError, TypeError, ValueError, OverflowError):
             got = str(row.get("bbox"))[:60]
             raise InputError(f"{where}: expected a bbox [x, y, width, height], got {got}") from None
-        crowd = row.get("iscrowd") in (1, "1")
-        remark = "crowd regions, which are not targets" if crowd else ""
-        corners = x, y, x + width, y + height
-        boxes.append(Box(category["name"].strip(), corners, where, crowd, remark))
+        box = Box(category["name"].strip(), (x, y, x + width, y + height), where)
+        if not _is_crowd(row):
+            boxes.append(box._replace(rotation=rotation) if (rotation := _rotation(row)) else box)
+        # COCO has run-length masks only for crowds, so tools mark each mask that they write as one.
+        elif isinstance(row.get("segmentation"), dict) and ("attributes" in row or not has_objects):
+            boxes.append(box._replace(remark=MASKS))
+        else:
+            boxes.append(box._replace(crowd=True, remark="crowd regions, which are not targets"))
     try:
         size = float(picture.get("width") or 0), float(picture.get("height") or 0)
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"{file}: the size of {picture['file_name']} is not two numbers") from None
     return Annotation(boxes, True, size)
+
+
+def _is_crowd(row: Row) -> bool:
+    return row.get("iscrowd") in (1, "1")
+
+
+def _rotation(row: Row) -> float:
+    """CVAT's, of a plain box. A polygon's or a mask's bbox already goes around the turned shape."""
+    attributes = row.get("attributes")
+    if row.get("segmentation") or not isinstance(attributes, dict):
+        return 0.0
+    with suppress(TypeError, ValueError, OverflowError):  # a user's own attribute may be any text
+        return float(attributes.get("rotation", 0))
+    return 0.0
 
 
 def _bounds(row: Row) -> list[float]:
@@ -147,6 +177,7 @@ class _Finder:
         self.split = split_of(file.relative_to(root).parts)
         self.folders: defaultdict[Path, list[Path]] = defaultdict(list)
         self.named: defaultdict[str, list[Path]] = defaultdict(list)
+        self.decoded: defaultdict[str, list[Path]] = defaultdict(list)
         for image in images:
             self.folders[image.parent].append(image)
         self.splits = {at: split_of(at.relative_to(root).parts) for at in self.folders}
@@ -155,12 +186,13 @@ class _Finder:
         for folder in own or self.folders:
             for image in self.folders[folder]:
                 self.named[fold(image.name)].append(image)
+                self.decoded[name_key(image.name)].append(image)
         self.missing = (own or [root])[0]
 
     def find(self, file_name: str) -> Path:
         """The image or, if there is none, a path to report as missing."""
         written = portable(file_name.strip())
-        found = self.named.get(fold(written.name))
+        found = self.named.get(fold(written.name)) or self.decoded.get(name_key(written.name))
         if not found:
             beside = self.file.parent / written
             return beside if beside.is_file() else self.missing / written
@@ -171,10 +203,12 @@ class _Finder:
             raise InputError(f"{self.file}: {file_name} could be {first} or {second}")
         return first
 
-    def _fit(self, written: tuple[str, ...], image: Path) -> tuple[int, bool, bool]:
+    def _fit(self, written: tuple[str, ...], image: Path) -> tuple[bool, int, bool, bool]:
         shared = sum(image.parts[-n:] == written[-n:] for n in range(1, len(written) + 1))
         among_images = bool(IMAGES.search(str(image.parent.relative_to(self.root))))
-        return shared, among_images, image.parent == self.file.parent
+        # CVAT keeps the images of instances_NAME.json in images/NAME.
+        in_subset = self.file.stem.removeprefix("instances_") in image.relative_to(self.root).parts
+        return in_subset, shared, among_images, image.parent == self.file.parent
 
     def notes(self, listed: dict[Path, Entry]) -> Iterator[tuple[str, Path]]:
         for folder, images in self.folders.items():

@@ -1,41 +1,27 @@
 """The splits of a data set that has no data.yaml to list them."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 from uwdetect.data.readers.classes import is_class_list, read_class_lists
 from uwdetect.data.readers.coco import is_coco, read_coco
-from uwdetect.data.readers.naming import IMAGES, LABELS, SPLIT, SPLIT_OF, fold, split_of
+from uwdetect.data.readers.naming import (
+    HELD_BACK,
+    IMAGES,
+    LABELS,
+    SPLIT,
+    SPLIT_OF,
+    name_key,
+)
 from uwdetect.data.readers.pairing import Pairing, is_annotation
-from uwdetect.data.readers.records import Entry, Layout, Names, Part
-from uwdetect.data.readers.text import portable, read_lines
+from uwdetect.data.readers.records import Entry, Groups, Layout, Names, Part, Reader, Subset
+from uwdetect.data.readers.split_lists import find_split_lists, listed_splits, listed_subsets
+from uwdetect.data.readers.tree import Tree
 from uwdetect.errors import InputError
-from uwdetect.listing import is_image, walk
 
-Splits = dict[str, Callable[[], Part]]
-
-
-class Tree:
-    """The files under a folder, by kind."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.images: list[Path] = []
-        self.folders: list[Path] = []
-        self._others: list[tuple[Path, str]] = []
-        for folder, names in walk(root):
-            self.folders.append(folder)
-            self.images += [folder / name for name in names if is_image(name)]
-            self._others += [(folder, name) for name in names if not is_image(name)]
-
-    def files(self, wanted: Callable[[str], bool]) -> list[Path]:
-        return [folder / name for folder, name in self._others if wanted(name.lower())]
-
-    def split(self, path: Path) -> str | None:
-        return split_of(path.relative_to(self.root).parts)
+Splits = dict[str, Reader]
 
 
 def from_folder(
@@ -52,23 +38,51 @@ def from_folder(
 
     entries = _in_use(entries, tree) if tree.images else _without_images(tree, pairing)
     if not entries:
-        raise InputError(
-            f"{root}: found {len(tree.images)} images but no data.yaml, and no YOLO (labels/*.txt),"
-            " Pascal VOC (Annotations/*.xml) or COCO (*.json) annotations for them"
-        )
+        raise _without_labels(tree)
     folders = {entry.file.parent for entry in entries if entry.file}
     folders |= {at for at in tree.folders if any(map(LABELS.fullmatch, at.relative_to(root).parts))}
     entries += pairing.orphans(entries, folders)
 
     groups = _by_folder(entries, tree)
-    if sum(map(bool, groups.values())) < 2:
-        groups = _by_lists(entries, tree) or groups
+    lists = find_split_lists(entries, tree) if sum(map(bool, groups.values())) < 2 else []
+    by_lists = listed_splits(entries, lists)
+    groups = by_lists or groups
+    if by_lists:
+        others = listed_subsets(entries, lists, tree)
+    else:
+        others = _folder_subsets(entries, groups, tree)
     if wanted and wanted not in SPLIT_OF:
         groups[wanted] = [e for e in entries if wanted in e.path.parts[len(root.parts) : -1]]
-    used = {entry.path for group in groups.values() for entry in group}
+    used = {entry.path for group in (*groups.values(), *others.values()) for entry in group}
     paths = [*tree.images, *(entry.path for entry in entries if not entry.image)]
     splits: Splits = {split: partial(Part, group) for split, group in groups.items() if group}
-    return Layout(root, splits, names, strays=[path for path in paths if path not in used])
+    subsets = [_subset(name, partial(Part, group)) for name, group in others.items()]
+    strays = [path for path in paths if path not in used]
+    return Layout(root, splits, names, strays=strays, subsets=subsets)
+
+
+def _subset(name: str, read: Reader) -> Subset:
+    return Subset(name, read, may_train=not HELD_BACK.search(name))
+
+
+def _without_labels(tree: Tree) -> InputError:
+    found = f"{tree.root}: found {len(tree.images)} images"
+    files = tree.files(partial(is_annotation, suffix=(".xml", ".txt")))
+    if not (files and tree.images):
+        return InputError(
+            f"{found} but no data.yaml, and no YOLO (labels/*.txt), Pascal VOC (Annotations/*.xml) "
+            "or COCO (*.json) annotations for them"
+        )
+    images = {name_key(image.stem): image for image in tree.images}
+    if file := next((file for file in files if name_key(file.stem) in images), None):
+        return InputError(
+            f"{found}, but their label files are not in a place for those: put {file} beside "
+            f"{images[name_key(file.stem)]}, or in a folder called labels beside that one's folder"
+        )
+    return InputError(
+        f"{found} and {len(files)} label files, but no label file has an image's name: compare "
+        f"{files[0].relative_to(tree.root)} with {tree.images[0].relative_to(tree.root)}"
+    )
 
 
 def from_json(file: Path) -> Layout:
@@ -88,7 +102,8 @@ def from_json(file: Path) -> Layout:
         for other in tree.files(lambda name: name.endswith(".json"))
         if pattern(other) == pattern(file) and tree.split(other) not in replaced
     ]
-    return _coco_layout(file, tree, [file, *others])
+    others += [other for other in file.parent.glob("instances_*.json") if not tree.split(other)]
+    return replace(_coco_layout(file, tree, [file, *others]), validates_on_test=split == "test")
 
 
 def read_json(file: Path) -> Part:
@@ -109,16 +124,20 @@ def _coco_layout(source: Path, tree: Tree, files: list[Path]) -> Layout:
     chosen = [file for file in files if file.name.startswith("instances")] or files
     if any(tree.split(file) == "val" for file in chosen):  # which `trainval` would leak
         chosen = [file for file in chosen if "trainval" not in file.name.lower()]
-    # A file without a split, beside those with one, is the whole that they were cut from.
-    chosen = [file for file in chosen if tree.split(file)] or chosen
+    # Beside files with a split, one without is a subset of CVAT's, or the whole that was cut up.
+    named = [file for file in chosen if tree.split(file)] or chosen
+    others = [file for file in chosen if file not in named and file.name.startswith("instances_")]
     groups = defaultdict(list)
-    for file in chosen:
+    for file in named:
         groups[tree.split(file) or "train"].append(file)
-    splits: Splits = {
-        split: cache(partial(read_coco, group, tree.root, tree.images))
-        for split, group in groups.items()
-    }
-    return Layout(source, splits, strays=[file for file in files if file not in chosen])
+
+    def reader(group: list[Path]) -> Reader:
+        return cache(partial(read_coco, group, tree.root, tree.images))
+
+    splits = {split: reader(group) for split, group in groups.items()}
+    subsets = [_subset(file.stem.removeprefix("instances_"), reader([file])) for file in others]
+    strays = [file for file in files if file not in named + others]
+    return Layout(source, splits, strays=strays, subsets=subsets)
 
 
 def _without_images(tree: Tree, pairing: Pairing) -> list[Entry]:
@@ -146,7 +165,7 @@ def _in_use(entries: list[Entry], tree: Tree) -> list[Entry]:
     return [entry for group in kept for entry in group]
 
 
-def _by_folder(entries: list[Entry], tree: Tree) -> dict[str, list[Entry]]:
+def _by_folder(entries: list[Entry], tree: Tree) -> Groups:
     split_at = cache(lambda at: tree.split(at) if at.is_relative_to(tree.root) else None)
     groups = defaultdict(list)
     for entry in entries:
@@ -156,30 +175,19 @@ def _by_folder(entries: list[Entry], tree: Tree) -> dict[str, list[Entry]]:
     return {rest: groups.pop(None, [])} | {split: group for split, group in groups.items() if split}
 
 
-def _by_lists(entries: list[Entry], tree: Tree) -> dict[str, list[Entry]]:
-    """The splits of Pascal VOC's ImageSets/Main/train.txt, or of Darknet's train.txt."""
-    lists = tree.files(lambda name: name.endswith(".txt") and name[:-4] in SPLIT_OF)
-    labels = {entry.file for entry in entries} if lists else set()  # test.jpg has a test.txt
-    lists = [file for file in lists if file not in labels]
-    lists = [file for file in lists if file.parent.name == "Main"] or lists
-    named = defaultdict(list)
-    for entry in entries if lists else ():
-        named[fold(entry.path.stem)].append(entry)
-    groups: defaultdict[str, dict[Entry, None]] = defaultdict(dict)
-    for file in lists:
-        for number, line in read_lines(file):
-            groups[file.stem.lower()][_listed(line, named, file, number)] = None
-    # `trainval` holds `val` too.
-    if (both := groups.pop("trainval", None)) and "train" not in groups:
-        groups["train"] = {entry: None for entry in both if entry not in groups.get("val", ())}
-    return {SPLIT_OF[spelling]: list(group) for spelling, group in groups.items()}
-
-
-def _listed(line: str, named: dict[str, list[Entry]], file: Path, number: int) -> Entry:
-    written = portable(line)
-    found = named.get(fold(written.stem if is_image(line) else written.name), [])
-    if len(found) > 1:
-        found = [entry for entry in found if entry.path.parent.name == written.parent.name]
-    if len(found) != 1:
-        raise InputError(f"{file}, line {number}: expected one image called {line!r} in the set")
-    return found[0]
+def _folder_subsets(entries: list[Entry], groups: Groups, tree: Tree) -> Groups:
+    """The folders that stand where a split's does, as `images/dive` does beside `images/train`."""
+    taken = {entry.path.parent for group in groups.values() for entry in group}
+    homes = {
+        at.parent
+        for folder in taken
+        for at in (folder, *folder.parents)
+        if at.is_relative_to(tree.root) and at != tree.root and SPLIT.search(at.name)
+    }
+    subsets = defaultdict(list)
+    for entry in (entry for entry in entries if entry.path.parent not in taken):
+        if name := next((at.name for at in entry.path.parents if at.parent in homes), None):
+            subsets[name].append(entry)
+    return {
+        name: group for name, group in subsets.items() if any(e.image and e.file for e in group)
+    }

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from urllib.parse import unquote
 
 SPELLINGS = {
     "train": ("train", "training", "trainval"),
@@ -17,6 +18,8 @@ def _word(*choices: str) -> re.Pattern[str]:
 
 
 SPLIT = _word(*SPLIT_OF)
+DEFAULT_SUBSET = _word("default")  # where CVAT puts the tasks that were given no subset
+HELD_BACK = _word("dev", "eval(?:uation)?", "h[eo]ld[_ -]?out", "unseen", "benchmark")
 IMAGES = _word("images?", "imgs?", "jpegimages")
 LABELS = _word("labels?", "annotations?", "annos?", "anns?", "box(?:es)?", "xmls?", "txts?")
 
@@ -30,6 +33,11 @@ def split_of(parts: Iterable[str]) -> str | None:
 def fold(name: str) -> str:
     """The same for names that Windows or macOS take as the same."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def name_key(name: str) -> str:
+    """`fold`, and the same whether or not a tool wrote the name as a URL does: `dive%202`."""
+    return fold(unquote(name))
 
 
 def class_key(name: str) -> str:

@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from uwdetect.data.readers.classes import is_class_list
-from uwdetect.data.readers.naming import IMAGES, LABELS, SPLIT_OF, fold
+from uwdetect.data.readers.naming import IMAGES, LABELS, SPLIT_OF, fold, name_key
 from uwdetect.data.readers.records import Entry
 from uwdetect.data.readers.voc import read_voc
 from uwdetect.data.readers.yolo import read_yolo
@@ -23,7 +23,7 @@ class Pairing:
         # Where a set has both formats, YOLO's numbers serve only if the classes have names.
         self.suffixes = (".txt", ".xml") if named else (".xml", ".txt")
         self.keypoints = keypoints
-        self._files, self._folders = cache(_files), cache(_folders)
+        self._names, self._folders = cache(_names), cache(_folders)
 
     def pair(self, images: list[Path]) -> list[Entry]:
         """An entry per image, with its annotation if it has one."""
@@ -41,7 +41,10 @@ class Pairing:
     def orphans(self, entries: list[Entry], folders: Iterable[Path]) -> list[Entry]:
         """The annotations in `folders` that are of the entries' format, but have no image."""
         used = {(entry.file.parent, fold(entry.file.stem)) for entry in entries if entry.file}
-        suffixes = tuple({entry.file.suffix.lower() for entry in entries if entry.file})
+        suffixes: tuple[str, ...] = tuple(
+            {entry.file.suffix.lower() for entry in entries if entry.file}
+        )
+        suffixes = suffixes or self.suffixes
         return [
             self.entry(None, folder / name)
             for folder in sorted(set(folders))
@@ -69,11 +72,11 @@ class Pairing:
         stems = {image: os.path.splitext(image)[0] for image in images}
         # On Linux, A.txt is not a.jpg's if there is an A.jpg.
         taken = {exact.get(stem) for stem in stems.values()}
-        loose = {fold(stem): name for stem, name in exact.items() if name not in taken}
+        loose = {name_key(stem): name for stem, name in exact.items() if name not in taken}
         return {
             image: name
             for image, stem in stems.items()
-            if (name := exact.get(stem) or exact.get(image) or loose.get(fold(stem)))
+            if (name := exact.get(stem) or exact.get(image) or loose.get(name_key(stem)))
         }
 
     def _places(self, folder: Path) -> Iterator[Path]:
@@ -92,18 +95,29 @@ class Pairing:
                 yield twin / folder.name
                 if LABELS.fullmatch(twin.name):
                     yield twin
+        # Above the images, unless the annotations there have their own images beside them.
+        for level in (folder, folder.parent):
+            is_named = IMAGES.search(level.name)
+            is_alone = level == folder and not self._folders(level.parent, IMAGES)
+            if (is_named or is_alone) and not any(map(is_image, self._names(level.parent))):
+                yield level.parent
+
+    def _files(self, folder: Path) -> list[str]:
+        return [name for name in self._names(folder) if not is_image(name)]
 
 
 def is_annotation(name: str, suffix: str | tuple[str, ...]) -> bool:
     """Tells annotations from the lists and notes that lie among them."""
     name = name.lower()
-    listing = is_class_list(name) or name[:-4] in SPLIT_OF or name.startswith("readme")
+    listing = (
+        is_class_list(name) or name[:-4] in (*SPLIT_OF, "default") or name.startswith("readme")
+    )
     return name.endswith(suffix) and not listing
 
 
-def _files(folder: Path) -> list[str]:
-    names = next(walk(folder, recursive=False))[1] if folder.is_dir() else []
-    return [name for name in names if not is_image(name)]
+def _names(folder: Path) -> list[str]:
+    is_listable = folder.is_dir() and os.access(folder, os.R_OK)
+    return next(walk(folder, recursive=False))[1] if is_listable else []
 
 
 def _folders(parent: Path, kind: re.Pattern[str]) -> list[Path]:

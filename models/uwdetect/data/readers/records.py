@@ -20,6 +20,8 @@ class Box(NamedTuple):
     where: str  # the file, and the line or id
     crowd: bool = False
     remark: str = ""  # what to count this box as, if it is not a plain one
+    difficult: bool = False
+    rotation: float = 0.0  # in degrees about its centre, as CVAT writes it
 
 
 class Annotation(NamedTuple):
@@ -49,6 +51,9 @@ class Entry:
         return self.parse()
 
 
+Groups = dict[str, list[Entry]]  # by the name of a split or subset
+
+
 class Findings:
     """Problems, which stop loading, and notes on what loading changed or assumed."""
 
@@ -76,6 +81,22 @@ class Part(NamedTuple):
     names: Names | None = None  # COCO's categories
     notes: tuple[tuple[str, object], ...] = ()  # what happened, and where
 
+    def noted(self, what: str) -> "Part":
+        """With a note on each of its images."""
+        notes = tuple((what, entry.image) for entry in self.entries if entry.image)
+        return self._replace(notes=notes + self.notes)
+
+
+Reader = Callable[[], Part]
+
+
+class Subset(NamedTuple):
+    """Labelled images beside a set's splits, whose folder or file names none of those."""
+
+    name: str
+    read: Reader
+    may_train: bool = True
+
 
 def join(parts: list[Part]) -> Part:
     """One part, in which an image that several have comes once."""
@@ -90,8 +111,10 @@ class Layout:
     """A data set's splits, each read only when it is called, and what it says of its classes."""
 
     source: Path
-    splits: dict[str, Callable[[], Part]]
+    splits: dict[str, Reader]
     names: Names | None = None
     rename: dict[str, str] = field(default_factory=dict)
     ignore: Names = ()
     strays: list[Path] = field(default_factory=list)  # images and annotations that are in no split
+    subsets: list[Subset] = field(default_factory=list)
+    validates_on_test: bool = False  # the user gave a test file as the set

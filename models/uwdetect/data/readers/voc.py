@@ -1,5 +1,6 @@
 """Pascal VOC annotations: an XML file per image, in pixels."""
 
+from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -12,7 +13,8 @@ from uwdetect.errors import InputError
 def read_voc(path: Path) -> Annotation:
     root, lines = _parse(path)
     if root.tag != "annotation":
-        raise InputError(f"{path}: expected Pascal VOC's <annotation>, got <{root.tag}>")
+        hint = "; export from CVAT as COCO, YOLO or Pascal VOC" if root.tag == "annotations" else ""
+        raise InputError(f"{path}: expected Pascal VOC's <annotation>, got <{root.tag}>{hint}")
     boxes, size = [], None
     for element in root.iter():
         if element.tag not in ("object", "size"):
@@ -59,9 +61,21 @@ def _box(element: Element, where: str) -> Box:
     left, top, right, bottom = (
         parse_number(_text(bounds, tag)) for tag in ("xmin", "ymin", "xmax", "ymax")
     )
-    difficult = element.findtext("difficult", "").strip() == "1"
-    remark = "boxes marked difficult, kept like the others" if difficult else ""
-    return Box(_text(element, "name"), (left, top, right, bottom), where, remark=remark)
+    difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
+    remark = "boxes marked difficult, which evaluation forgives" if difficult else ""
+    name, corners = _text(element, "name"), (left, top, right, bottom)
+    return Box(
+        name, corners, where, remark=remark, difficult=difficult, rotation=_rotation(element)
+    )
+
+
+def _rotation(element: Element) -> float:
+    """CVAT keeps it among the object's attributes, where a user's own may be any text."""
+    for attribute in element.iterfind("attributes/attribute"):
+        if attribute.findtext("name", "").strip() == "rotation":
+            with suppress(ValueError):
+                return float(attribute.findtext("value", ""))
+    return 0.0
 
 
 def _text(element: Element, tag: str) -> str:

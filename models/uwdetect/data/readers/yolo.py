@@ -1,11 +1,14 @@
 """YOLO label files: a row per object, in fractions of the image."""
 
+import re
 from pathlib import Path
 
 from uwdetect.data.readers.boxes import OVERSHOOT
 from uwdetect.data.readers.records import Annotation, Box
 from uwdetect.data.readers.text import parse_number, read_lines
 from uwdetect.errors import InputError
+
+TRACK_NUMBER = re.compile(r"-?\d+(\.0*)?")
 
 
 def read_yolo(path: Path, keypoints: bool = False) -> Annotation:
@@ -21,10 +24,14 @@ def read_yolo(path: Path, keypoints: bool = False) -> Annotation:
 
 
 def _parse_row(fields: list[str], where: str) -> Box:
+    if len(fields) >= 6 and len(fields) % 2 == 0 and TRACK_NUMBER.fullmatch(fields[-1]):
+        box = _parse_row(fields[:-1], where)
+        return box._replace(remark=box.remark or "rows whose last value is taken as a track number")
     if len(fields) < 5 or len(fields) % 2 == 0:
+        hint = "; remove the last if it is a detector's score" if len(fields) == 6 else ""
         raise ValueError(
             "expected 5 values separated by spaces (class cx cy width height) or a polygon "
-            f"(class x y x y x y ...), got {len(fields)}: {' '.join(fields)[:60]!r}"
+            f"(class x y x y x y ...), got {len(fields)}: {' '.join(fields)[:60]!r}{hint}"
         )
     label, *values = map(parse_number, fields)
     if not (label.is_integer() and label >= 0):
