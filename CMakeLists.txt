@@ -45,7 +45,7 @@ if(UWK_NVCC AND CMAKE_CUDA_COMPILER)
 endif()
 if(nvcc_targets MATCHES compute_90)  # an nvcc before 11.8 would fail the whole installation
   if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 87-real 90)  # newer GPUs compile the PTX of 90
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 87-real 90)  # newer GPUs compile the PTX of 90
   endif()
   enable_language(CUDA)
   pybind11_add_module(_cuda NO_EXTRAS csrc/cuda/module.cu)

@@ -8,9 +8,13 @@ import pytest
 import torch
 
 import machine
+from uwdetect.training.memory import keep_freed_memory
 
 CPU_SECONDS = 0.5  # at least, for each contender: a shared CPU is slow in spells
 GRAPH_CALLS = 5  # calls in one CUDA graph, to hide the cost of launching it
+
+# Otherwise a peer that allocates large tensors would pay for fresh pages in every round.
+keep_freed_memory()
 
 _seconds = collections.defaultdict(dict)
 _notes = collections.defaultdict(dict)

@@ -1,7 +1,9 @@
 """Our models as other tools run them. Telemetry is off."""
 
 import copy
+import functools
 import importlib
+import operator
 import os
 import sys
 
@@ -11,7 +13,6 @@ import torch.nn.functional as F
 from torch import nn
 
 import uwkernels.nn as ours
-from uwkernels.ops.denoise.reference import PASSES
 from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.neuron.reference import neuron
 from uwkernels.ops.sebn import reference as sebn
@@ -28,6 +29,8 @@ def needs(name):
 def ultralytics(module, folder):
     """One of its modules, offline, which also keeps its usage reports off."""
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(folder))
+    # It would leave torch one thread fewer than there are cores, for the rest of the process.
+    needs("ultralytics.utils.torch_utils").NUM_THREADS = torch.get_num_threads()
     return needs(f"ultralytics.{module}")
 
 
@@ -99,22 +102,33 @@ class PlainConv(nn.Module):
         return nn.Conv2d.forward(self.conv, x.flatten(0, 1)).unflatten(0, x.shape[:2])
 
 
-class PlainDenoiser(nn.Module):
-    """Three depthwise convolutions."""
+def denoise_bitwise(maps):
+    """On `[..., H, W, C]`: bools, or words that hold 32 channels each."""
 
-    def __init__(self, channels):
-        super().__init__()
-        kernels = torch.tensor([kernel for kernel, _ in PASSES], dtype=torch.float32)
-        self.register_buffer("kernels", kernels[:, None, None].repeat(1, channels, 1, 1, 1))
+    def neighbours(maps, outside, offsets):
+        padded = F.pad(maps, (0, 0, 1, 1, 1, 1), value=outside)
+        height, width = maps.shape[-3:-1]
+        return [padded[..., y : y + height, x : x + width, :] for y, x in offsets]
+
+    sides, corners = [(0, 1), (1, 0), (1, 2), (2, 1)], [(0, 0), (0, 2), (2, 0), (2, 2)]
+    all_ones = True if maps.dtype == torch.bool else -1
+    for offsets in (sides, corners):
+        maps = maps | functools.reduce(operator.and_, neighbours(maps, all_ones, offsets))
+    return maps & functools.reduce(operator.or_, neighbours(maps, 0, sides + corners))
+
+
+class PlainDenoiser(nn.Module):
+    """In boolean operations, which are several times faster than the paper's convolutions."""
 
     def forward(self, x):
         if self.training:
             return x
-        maps = x.flatten(0, 1)
-        for weight, (_, outside) in zip(self.kernels.to(x.dtype), PASSES, strict=True):
-            response = F.conv2d(F.pad(maps, (1, 1, 1, 1), value=outside), weight, groups=x.shape[2])
-            maps = torch.where(response == 4, 1 - maps, maps)
-        return maps.unflatten(0, x.shape[:2])
+        return denoise_bitwise(x.movedim(2, -1).bool()).to(x.dtype).movedim(-1, 2)
+
+
+def compiled(model):
+    """For inference it may also fold the norms and pack the weights."""
+    return torch.compile(model, options={"freezing": not torch.is_grad_enabled()})
 
 
 def plain_wtconv(layer, x):
@@ -147,7 +161,7 @@ def without_our_kernels(model, make_neuron=PlainIF):
         if isinstance(module, ours.IF):
             return make_neuron(module)
         if isinstance(module, ours.SpikeDenoiser):
-            return PlainDenoiser(model.encoder.conv.out_channels)
+            return PlainDenoiser()
         module = module.simplified() if isinstance(module, ours.NormFire) else module
         for name, child in module.named_children():
             setattr(module, name, convert(child))
@@ -185,5 +199,6 @@ def onnx_runner(who, model, x, folder):
         "INFERENCE_PRECISION_HINT": "bf16" if "bf16" in forms else "f32",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
     }
-    compiled = core.compile_model(graph, "CPU", options)
-    return lambda: [torch.from_numpy(y) for y in compiled(array).to_tuple()]
+    request = core.compile_model(graph, "CPU", options).create_infer_request()
+    shared = {"share_inputs": True, "share_outputs": True}  # which spares it two copies
+    return lambda: [torch.from_numpy(y) for y in request.infer(array, **shared).to_tuple()]

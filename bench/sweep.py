@@ -137,7 +137,7 @@ SUBJECTS = {
     "NormFire, training": (spiking(norm_fire, Size.currents, True), "rate"),
     "pack": (lambda s: on(s.spikes(), ops.pack_spikes, packing.pack), "rate"),
     "unpack": (unpack, "rate channels_last"),
-    "denoiser": (lambda s: on(s.spikes(), ops.spike_denoise, PlainDenoiser(s.channels).eval()), ""),
+    "denoiser": (lambda s: on(s.spikes(), ops.spike_denoise, PlainDenoiser().eval()), ""),
     "conv 3x3": (spiking(conv(3), Size.spikes), ""),
     "conv 3x3/2": (spiking(conv(3, 2), Size.spikes), ""),
     "conv 1x1": (spiking(conv(1), Size.spikes), ""),

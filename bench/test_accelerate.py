@@ -8,6 +8,7 @@ import torch
 import machine
 import uwkernels
 from jelly import MODELS, from_rest, functional, multi_step, neuron, settle
+from peers import compiled
 from workloads import assert_as_close_as, autocast, channels_last, count_work, images, precision
 
 STEPS, SIDE = 4, 224
@@ -32,8 +33,7 @@ def contender(who, model, x):
         uwkernels.accelerate(net)
     elif who != "SpikingJelly":
         net, x = net.to(memory_format=torch.channels_last), channels_last(x)
-    options = {"freezing": not torch.is_grad_enabled()}  # folds the norms and packs the weights
-    call = torch.compile(net, options=options) if who.endswith("compiled") else net
+    call = compiled(net) if who.endswith("compiled") else net
 
     def run():
         with autocast(x.device):

@@ -8,7 +8,7 @@ import torch
 import machine
 import uwkernels
 from battery import settle
-from peers import JellyIF, PlainIF, onnx_runner, without_our_kernels
+from peers import JellyIF, PlainIF, compiled, onnx_runner, without_our_kernels
 from suyolo import SUYOLO
 from uwkernels.nn import SpikeConv2d
 from workloads import assert_as_close_as, autocast, count_work, images, precision, relative_error
@@ -37,7 +37,7 @@ def in_torch(who, model):
         # The compiler's gradient of this small pooling indexes out of bounds, in torch 2.14.
         pool = plain.to_stride16[1].pool
         pool.forward = torch.compiler.disable(pool.forward)
-    return torch.compile(plain) if who == "compiled" else plain
+    return compiled(plain) if who == "compiled" else plain
 
 
 def peak_memory(run, device):
@@ -64,7 +64,7 @@ def only_where_it_applies(who, device):
             *ONNX_PEERS,
         )
     ]
-    + [(who, False) for who in ("compiled", "ours", "openvino")],
+    + [(who, False) for who in ("compiled", "ours", *ONNX_PEERS)],
 )
 @torch.no_grad()
 def test_inference(measure, device, tmp_path, denoise, who):

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 
 from peers import ultralytics
 from uwdetect import Detector
@@ -37,10 +38,11 @@ def test_epoch_of_yolov8n(measure, data, tmp_path, monkeypatch):
         link = tmp_path / "data" / file.relative_to(data)
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(file)
+    threads = torch.get_num_threads()
     options = {"imgsz": SIZE, "batch": BATCH, "cache": "ram", "plots": False, "project": tmp_path}
 
     def run():
         yolo.train(data=tmp_path / "data/data.yaml", epochs=1, device="cpu", **options)
 
     measure(WORK, "Ultralytics", run, rounds=1)
-    assert list(tmp_path.rglob("last.pt"))
+    assert list(tmp_path.rglob("last.pt")) and torch.get_num_threads() == threads

@@ -1,4 +1,4 @@
-"""WaveDet's inference against itself unfrozen, and against Ultralytics' YOLOv8n."""
+"""WaveDet's inference against itself in other runtimes, and against Ultralytics' YOLOv8n."""
 
 from contextlib import nullcontext
 
@@ -7,11 +7,12 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import uwkernels
-from peers import ultralytics
+from peers import compiled, onnx_runner, ultralytics
 from wavedet import WaveDet
 from workloads import assert_as_close_as, autocast, precision
 
 CLASSES, SIZE = 4, 640
+RUNTIMES = ["onnxruntime", "openvino", "openvino bf16"]
 WORK = f"WaveDet inference, {SIZE}x{SIZE}"
 
 
@@ -33,7 +34,7 @@ def settled(model, images):
 def test_wavedet(measure, device, images, who):
     model = settled(WaveDet(CLASSES), images)
     exact = model(images)
-    net = torch.compile(model) if who == "compiled" else model
+    net = compiled(model) if who == "compiled" else model
     net = uwkernels.freeze(model, images, precision(device)) if who == "ours" else net
 
     def run(net=net, plain=who in ("plain PyTorch", "compiled")):
@@ -47,14 +48,42 @@ def test_wavedet(measure, device, images, who):
     measure(f"{WORK}, batch {len(images)}", who, run, operations=operations)
 
 
-@pytest.mark.parametrize("layout", ["contiguous", "channels-last"])
+def yolov8n(images, folder):
+    model = ultralytics("nn.tasks", folder).DetectionModel(
+        "yolov8n.yaml", nc=CLASSES, verbose=False
+    )
+    model = settled(model, images).fuse(verbose=False)
+    return RawMaps(model).eval()
+
+
+class RawMaps(torch.nn.Module):
+    """YOLOv8n, whose head stops at the raw maps, as ours does."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, images):
+        self.model.model[-1].training = True
+        maps = self.model(images)
+        return [maps["boxes"], maps["scores"]]
+
+
 @torch.no_grad()
-def test_yolov8n(measure, device, images, layout, tmp_path):
-    tasks = ultralytics("nn.tasks", tmp_path)
-    model = tasks.DetectionModel("yolov8n.yaml", nc=CLASSES, verbose=False)
-    memory_format = torch.contiguous_format if layout == "contiguous" else torch.channels_last
-    model = settled(model, images).fuse(verbose=False).to(memory_format=memory_format)
-    model.model[-1].training = True  # its head then stops at the raw maps, as ours does
-    images = images.contiguous(memory_format=memory_format)
+def test_yolov8n(measure, device, images, tmp_path):
+    model = yolov8n(images, tmp_path).to(memory_format=torch.channels_last)
     with autocast(device):
-        measure(f"{WORK}, batch {len(images)}", f"YOLOv8n, {layout}", lambda: model(images))
+        measure(f"{WORK}, batch {len(images)}", "YOLOv8n in PyTorch", lambda: model(images))
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("name", ["WaveDet", "YOLOv8n"])
+@torch.no_grad()
+def test_other_runtimes(measure, device, images, name, runtime, tmp_path):
+    if device.type != "cpu":
+        pytest.skip("ONNX Runtime and OpenVINO are CPU peers")
+    model = settled(WaveDet(CLASSES), images) if name == "WaveDet" else yolov8n(images, tmp_path)
+    run = onnx_runner(runtime, model, images.contiguous(), tmp_path)
+    assert run()[0].std().item() == pytest.approx(model(images)[0].std().item(), rel=0.1)
+    who = runtime if name == "WaveDet" else f"{name} in {runtime}"
+    measure(f"{WORK}, batch {len(images)}", who, run)

@@ -12,7 +12,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 import uwkernels
-from uwkernels import nn, selfcheck
+from uwkernels import backends, nn, selfcheck
 from uwkernels.freezing.folding import fold_conv, fold_neuron
 from uwkernels.freezing.int8 import quantised
 from uwkernels.freezing.layers import Encoder
@@ -65,6 +65,7 @@ def launch_everything(dtype):
 
 if __name__ == "__main__":
     kernels = compile_instead_of_running(int(sys.argv[1]))
+    backends.capability = lambda _: divmod(int(sys.argv[1]), 10)
     with uwkernels.backend("triton"):
         for dtype in sys.argv[2:]:
             launch_everything(getattr(torch, dtype))

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 import uwkernels
 from battery import eighths, laid_out, needs_gpu, random_spikes
 from uwkernels import nn, ops, selfcheck
+from uwkernels.backends import uses_reference
 from uwkernels.ops import cuda
 
 
@@ -31,6 +33,17 @@ def test_an_unknown_instruction_set_is_an_error():
     assert "UWK_ISA: expected one of" in run.stdout
     with pytest.raises(ValueError, match="backend: expected one of"), uwkernels.backend("mmx"):
         pass
+
+
+def test_a_back_end_is_chosen_for_one_thread():
+    x, choice = torch.empty(0), uwkernels.backend("reference")
+    with ThreadPoolExecutor(1) as other:
+        other.submit(choice.__enter__).result()
+        assert not uses_reference(x)
+        with uwkernels.backend("baseline"):
+            assert other.submit(uses_reference, x).result()
+            other.submit(choice.__exit__, None, None, None).result()
+        assert not uses_reference(x) and not other.submit(uses_reference, x).result()
 
 
 def test_a_device_without_kernels_runs_the_reference():

@@ -1,9 +1,13 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch import nn
 
 import uwkernels
 from suyolo import SUYOLO
+from uwkernels.backends import uses_reference
 from uwkernels.energy import energy
 from uwkernels.nn import IF, SpikeConv2d, WTConv2d
 
@@ -72,6 +76,84 @@ def test_the_model_is_left_as_it_was():
         energy(model, torch.rand(2, 5, 4, 4))
     assert [module.training for module in model] == [True, True, False]
     assert model[1].num_batches_tracked == 0 and not model[0]._forward_hooks
+
+
+class Unrelated(nn.Linear):
+    def __init__(self):
+        super().__init__(6, 6)
+        self.register_buffer("gain", torch.ones(()))
+        self.lock = threading.Lock()  # which cannot be copied
+
+    def reset(self):
+        self.reset_parameters()
+
+
+class Integrator(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.reset()
+
+    def reset(self):
+        self.v = 0.0
+
+    def forward(self, x):
+        self.v = self.v + x
+        return (self.v >= 1).float()
+
+
+def test_weights_potentials_and_monitors_stay_as_they_were():
+    model, x, seen = (
+        nn.Sequential(Unrelated(), Integrator(), nn.Linear(6, 2)),
+        torch.randn(99, 6),
+        [],
+    )
+    expected = (model[0](x) >= 1).float().mean().item()
+    model(x[:5])  # which leaves potentials of another shape, in autograd's graph
+    model[1].register_forward_hook(lambda *call: seen.append(call))
+    weight, v = model[0].weight.clone(), model[1].v
+    assert energy(model, [x, x]).firing_rate == pytest.approx(expected) and expected > 0
+    assert torch.equal(model[0].weight, weight) and model[1].v is v and not seen
+
+
+def test_snntorch_starts_from_rest():
+    snn = pytest.importorskip("snntorch")
+    model, x = nn.Sequential(snn.Leaky(0.95, init_hidden=True), nn.Linear(64, 4)), torch.rand(8, 64)
+    model(x)
+    assert energy(model, [x, x]).firing_rate == 0 and torch.equal(model[0].mem, x)
+
+
+def test_weights_that_are_made_in_each_call_are_not_spikes():
+    class Binarised(nn.Linear):
+        def forward(self, x):
+            return x @ (self.weight > torch.zeros(())).float().T
+
+    assert energy(Binarised(8, 5), torch.randn(3, 8)).firing_rate is None
+    assert energy(Binarised(8, 5), torch.eye(8)).firing_rate == 1 / 8
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda conv, x: conv(x).expand(4, -1, -1, -1, -1),
+        lambda conv, x: conv(x.repeat(4, 1, 1, 1)),
+        lambda conv, x: conv(x.repeat_interleave(4, 0)),
+        lambda conv, x: [conv(x) for _ in range(4)],
+    ],
+)
+def test_an_image_that_is_shown_at_every_step_is_encoded_once(encode):
+    class Net(nn.Sequential):
+        def forward(self, x):
+            return encode(self[0], x)
+
+    images = torch.rand(2, 3, 5, 5)
+    assert energy(Net(nn.Conv2d(3, 8, 1)), [images, images]).macs == 2 * 3 * 8 * 25
+
+
+def test_threads_share_a_model():
+    model, x = nn.Sequential(IF(), SpikeConv2d(4, 8, 3)), torch.rand(4, 1, 4, 9, 9)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(energy, [model] * 24, [x] * 24)) == {energy(model, x)}
+    assert model.training and not uses_reference(x)
 
 
 def test_misuse_is_explained():

@@ -13,8 +13,10 @@ import uwkernels
 from uwkernels.ops.cuda import source_folder
 
 ALL = ["float32", "float16", "bfloat16"]
+ON_TENSOR_CORES = {"convolve", "weight_gradient"}
 # Kilobytes of shared memory that a block may use, and the dtypes to compile.
 TARGETS = {
+    75: (64, ALL),
     80: (163, ALL[2:]),
     86: (99, ALL),
     87: (163, ALL[2:]),
@@ -44,10 +46,11 @@ def test_triton(arch):
     )
     assert run.returncode == 0, run.stderr
     kernels = [json.loads(line) for line in run.stdout.splitlines()]
-    assert {kernel["name"] for kernel in kernels} >= launched_kernels()
+    left_to_cudnn = ON_TENSOR_CORES if arch < 80 else set()
+    assert {kernel["name"] for kernel in kernels} >= launched_kernels() - left_to_cudnn
     for kernel in kernels:
         assert kernel["shared"] <= 1024 * limit, kernel
-        assert kernel["tensor_cores"] or kernel["name"] not in ("convolve", "weight_gradient")
+        assert kernel["tensor_cores"] or kernel["name"] not in ON_TENSOR_CORES
 
 
 @pytest.mark.parametrize("arch", TARGETS)

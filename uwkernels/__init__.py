@@ -6,10 +6,19 @@ import pkgutil
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from uwkernels import nn, ops
-from uwkernels.accelerating import accelerate, acceleration_report
+from uwkernels.accelerating import accelerate, acceleration_report, restore
 from uwkernels.backends import backend
 from uwkernels.energy import energy
 from uwkernels.freezing import freeze
 
-__all__ = ["accelerate", "acceleration_report", "backend", "energy", "freeze", "nn", "ops"]
+__all__ = [
+    "accelerate",
+    "acceleration_report",
+    "backend",
+    "energy",
+    "freeze",
+    "nn",
+    "ops",
+    "restore",
+]
 __version__ = "0.1.0"

@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -14,10 +15,19 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-_OLDEST_GPU = 8  # the compute capability that Triton needs
+_OLDEST_GPU = (7, 5)  # the compute capability that our kernels compile for
+_OLDEST_TENSOR_CORES = (8, 0)  # that Triton can use
 _HAS_TRITON = torch.version.hip is None and importlib.util.find_spec("triton") is not None
 
-_forced: str | None = None
+
+class _Choice(threading.local):
+    """What `backend` has chosen, in each thread."""
+
+    def __init__(self) -> None:
+        self.name: str | None = None
+
+
+_forced = _Choice()
 
 
 def package_folders() -> list[str]:
@@ -55,7 +65,7 @@ def _native(forced: str | None) -> ModuleType:
 
 def native() -> ModuleType:
     """The C++ kernels."""
-    return _native(_forced)
+    return _native(_forced.name)
 
 
 def has_wide_vectors() -> bool:
@@ -65,26 +75,36 @@ def has_wide_vectors() -> bool:
 
 @contextmanager
 def backend(name: str) -> Iterator[None]:
-    """Within the block, and in every thread, run the ops on the named back end.
+    """Within the block, and in this thread only, run the ops on the named back end.
 
     `"reference"` is plain PyTorch. `"baseline"`, `"avx2"` and `"avx512"` choose among the CPU
     kernels. `"triton"` sends CPU tensors to the Triton kernels, and needs `TRITON_INTERPRET=1`.
     """
-    global _forced
     names = ("reference", "triton", *cpu_isas())
     if name not in names:
         raise ValueError(f"backend: expected one of {names}, got {name!r}")
-    previous, _forced = _forced, name
+    previous, _forced.name = _forced.name, name
     try:
         yield
     finally:
-        _forced = previous
+        _forced.name = previous
+
+
+def capability(x: Tensor) -> tuple[int, int]:
+    """That of the GPU that holds `x`. Triton's interpreter stands in for a recent one."""
+    if not x.is_cuda:
+        return _OLDEST_TENSOR_CORES
+    properties = torch.cuda.get_device_properties(x.device)
+    return properties.major, properties.minor
+
+
+def has_tensor_cores(x: Tensor) -> bool:
+    """Whether a Triton kernel can multiply on them. If not, cuDNN convolves faster."""
+    return capability(x) >= _OLDEST_TENSOR_CORES
 
 
 def _has_gpu_kernels(x: Tensor) -> bool:
-    if not (x.is_cuda and _HAS_TRITON):
-        return False
-    return torch.cuda.get_device_properties(x.device).major >= _OLDEST_GPU
+    return x.is_cuda and _HAS_TRITON and capability(x) >= _OLDEST_GPU
 
 
 def _needs_plain_ops() -> bool:
@@ -97,13 +117,13 @@ def _needs_plain_ops() -> bool:
 
 def uses_reference(x: Tensor) -> bool:
     """Whether a public op must run its reference for `x`."""
-    if _forced == "reference" or x.dtype == torch.float64:
+    if _forced.name == "reference" or x.dtype == torch.float64:
         return True
     return not (x.is_cpu or _has_gpu_kernels(x)) or _needs_plain_ops()
 
 
 def uses_triton(x: Tensor) -> bool:
-    return x.is_cuda or _forced == "triton"
+    return x.is_cuda or _forced.name == "triton"
 
 
 @functools.cache

@@ -1,25 +1,24 @@
 """An estimate of a model's energy, from counted operations: eq. 22-23 of the SU-YOLO paper."""
 
-import functools
-import math
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+import inspect
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from uwkernels.backends import backend
+from uwkernels.copying import plain_copy
+from uwkernels.counting import Counter, Tally
 from uwkernels.freezing.frozen import Frozen
 from uwkernels.ops.checks import check_tensor
 
 MAC_PJ, ADD_PJ = 4.6, 0.9  # the paper's figures for a 45 nm chip
-
-_aten = torch.ops.aten
-_PRODUCTS = (_aten.mm, _aten.bmm, _aten.addmm, _aten.baddbmm)  # of their last two arguments
+# The methods that clear a neuron's state: SpikingJelly's and most others', snnTorch's, Sinabs'.
+RESET_METHODS = ("reset", "reset_mem", "reset_state", "reset_states")
 
 
 @dataclass(frozen=True)
@@ -65,118 +64,64 @@ class Energy(Cost):
         return "\n".join([*lines, f"{note}; the paper's convention halves the MACs."])
 
 
-@dataclass
-class _Tally:
-    dense: int = 0  # eq. 22
-    selected: float = 0.0  # the part of `dense` whose input is a spike
-    outputs: int = 0
-    spikes: bool = True
-
-    def add(self, dense: int, outputs: int, inputs: list[Tensor]) -> None:
-        self.dense += dense
-        self.outputs += outputs
-        spikes = next((x for x in inputs if ((x == 0) | (x == 1)).all()), None)
-        if spikes is None:
-            self.spikes = False
-        else:
-            self.selected += dense * int(spikes.count_nonzero()) / spikes.numel()
-
-    def layer(self, name: str, calls: int) -> LayerEnergy:
-        if not self.spikes:
-            return LayerEnergy(0.0, self.dense / calls, name, None)
-        sops = self.selected + self.outputs  # eq. 23: charging a neuron is one more addition
-        return LayerEnergy(sops / calls, 0.0, name, self.selected / self.dense)
+def _layer(name: str, tally: Tally, calls: int) -> LayerEnergy:
+    if not tally.takes_spikes:
+        return LayerEnergy(0.0, tally.distinct / calls, name, None)
+    sops = tally.selected + tally.outputs  # eq. 23: charging a neuron is one more addition
+    return LayerEnergy(sops / calls, 0.0, name, tally.selected / tally.dense)
 
 
-def _memory(x: Tensor) -> int:
-    """The same for a tensor and its views."""
-    return x.untyped_storage().data_ptr()
+class _NoFastPaths(TorchFunctionMode):
+    """Under any such mode, PyTorch's transformer layers run their products one by one."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **kwargs or {})
 
 
-class _Counter(TorchDispatchMode):
-    """Sees every convolution and matrix product, whichever module or function asked for it."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.tallies: dict[str, _Tally] = {}
-        self.weights = set(map(_memory, model.parameters()))
-        self.rectified: Tensor | None = None  # the latest ReLU's output
-        self.running: list[tuple[str, int]] = []  # each module's name and operations so far
-
-    def enter(self, name: str, *_: Any) -> None:
-        self.running.append((name, 0))
-
-    def leave(self, *_: Any) -> None:
-        self.running.pop()
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        out = op(*args, **kwargs or {})
-        if op.overloadpacket in (_aten.relu, _aten.relu_):
-            self.rectified = out
-        elif op.overloadpacket is _aten.convolution:
-            x, weight, transposed = args[0], args[1], args[6]
-            self._count((x if transposed else out).numel() * math.prod(weight.shape[1:]), out, [x])
-        elif op.overloadpacket in _PRODUCTS:
-            inputs = [x for x in args[-2:] if _memory(x) not in self.weights]
-            self._count(out.numel() * args[-2].shape[-1], out, inputs)
-        return out
-
-    def _count(self, dense: int, out: Tensor, inputs: list[Tensor]) -> None:
-        if self.rectified is not None and not self.rectified.any():  # dead, not a silent neuron
-            inputs = [x for x in inputs if _memory(x) != _memory(self.rectified)]
-        if dense:
-            name, before = self.running.pop()
-            self.running.append((name, before + 1))
-            key = f"{name} #{before + 1}" if before else name
-            self.tallies.setdefault(key, _Tally()).add(dense, out.numel(), inputs)
-
-
-@contextmanager
-def _watched(model: nn.Module, counter: _Counter) -> Iterator[None]:
-    """In evaluation mode, with no fused kernel that would hide a product from `counter`."""
-    with ExitStack() as stack:
-        for name, module in model.named_modules():
-            stack.callback(setattr, module, "training", module.training)
-            enter = functools.partial(counter.enter, name or type(model).__name__)
-            stack.enter_context(module.register_forward_pre_hook(enter, prepend=True))
-            stack.enter_context(module.register_forward_hook(counter.leave))
-        model.eval()
-        mha = torch.backends.mha
-        stack.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
-        mha.set_fastpath_enabled(False)
-        stack.callback(_rest, model)
-        # Inference mode would hand the counter whole layers, such as `linear`, undecomposed.
-        stack.enter_context(torch.inference_mode(False))
-        with torch.no_grad(), backend("reference"), sdpa_kernel(SDPBackend.MATH):
-            yield
-
-
-def _rest(model: nn.Module) -> None:
-    for module in model.modules():
-        if callable(reset := getattr(module, "reset", None)):
+def _at_rest(model: nn.Module) -> nn.Module:
+    """A copy in evaluation mode, whose neurons have forgotten every earlier input."""
+    twin = plain_copy(model).eval()
+    learned = [(parameter, parameter.clone()) for parameter in twin.parameters()]
+    for module in twin.modules():
+        held = {k: v for k, v in vars(module).items() if k not in ("_parameters", "_memories")}
+        has_state = "_memories" in vars(module) or any(map(torch.is_tensor, tree_leaves(held)))
+        methods = (getattr(module, name, None) for name in RESET_METHODS)
+        if has_state and (reset := next(filter(_takes_nothing, methods), None)):
             reset()
+    for parameter, value in learned:  # which a method called `reset` may have drawn anew
+        parameter.copy_(value)
+    return twin
+
+
+def _takes_nothing(method: Any) -> bool:
+    if not inspect.ismethod(method):
+        return False
+    parameters = inspect.signature(method).parameters.values()
+    return all(p.default is not p.empty or str(p).startswith("*") for p in parameters)
 
 
 def energy(model: nn.Module, inputs: Tensor | Iterable[Tensor]) -> Energy:
-    """Runs `model`, and estimates the energy of one call: the mean, if `inputs` holds several.
+    """Estimates the energy of one call, on a copy of `model`: the mean, if `inputs` holds several.
 
     A convolution or matrix product whose input was only ever 0 or 1 costs additions (SOPs). Any
     other costs multiply-adds (MACs).
     """
     if any(isinstance(module, Frozen) for module in model.modules()):
         raise ValueError("energy: expected the model itself, got a frozen snapshot of it")
-    counter, calls = _Counter(model), 0
-    with _watched(model, counter):
+    counter, calls = Counter(), 0
+    # Inference mode would hand the counter whole layers, such as `linear`, undecomposed.
+    with torch.inference_mode(False), torch.no_grad(), backend("reference"):
         for x in [inputs] if isinstance(inputs, Tensor) else inputs:
             check_tensor("energy", "each input", x)
-            _rest(model)
+            twin = _at_rest(model)
+            counter.watch(twin)
             x = x.clone()  # the model may write into it, or it may come from inference mode
-            with counter:
-                model(x)
+            with _NoFastPaths(), counter:
+                twin(x)
             calls += 1
     if not calls:
         raise ValueError("energy: expected at least one input, got none")
-    layers = tuple(tally.layer(name, calls) for name, tally in counter.tallies.items())
-    spiking = [tally for tally in counter.tallies.values() if tally.spikes]
+    layers = tuple(_layer(name, tally, calls) for name, tally in counter.tallies.items())
+    spiking = [tally for tally in counter.tallies.values() if tally.takes_spikes]
     rate = sum(t.selected for t in spiking) / sum(t.dense for t in spiking) if spiking else None
     return Energy(sum(x.sops for x in layers), sum(x.macs for x in layers), rate, layers)

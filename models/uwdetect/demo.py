@@ -48,8 +48,10 @@ def run_demo(out: Path, minutes: float, device: str) -> None:
     padded, _ = letterbox(results[0].image, SIZE)
     image = to_input(torch.from_numpy(padded)[None], detector.device)
     ours = latency(detector.module(frozen=True), [image])
+    # The denoiser's reference is written to be read, so the plain network is spared it.
+    without_denoiser = Detector.load(run.best, device=device, denoise=False)
     with uwkernels.backend("reference"):
-        plain = latency(detector.module(frozen=False), [image])
+        plain = latency(without_denoiser.module(frozen=False), [image])
     where = f"{torch.get_num_threads()} CPU thread(s)" if image.is_cpu else str(detector.device)
     stdout.print(f"Latency of the network on one {padded.shape[1]}x{len(padded)} image, {where}:")
     stdout.print(f"  plain PyTorch {plain * 1e3:8.2f} ms")

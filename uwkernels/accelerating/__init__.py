@@ -4,13 +4,12 @@ from typing import TypeVar
 
 from torch import nn
 
+from uwkernels.accelerating.patching import is_accelerated, patch_of, unpatch
 from uwkernels.accelerating.report import acceleration_report
-from uwkernels.accelerating.strides import guard_strides, remove_guards
+from uwkernels.accelerating.strides import LayoutSource, guard_strides, read_potentials_plainly
 from uwkernels.accelerating.survey import has_neurons, survey
-from uwkernels.accelerating.swapping import Accelerated, swap, unswap
-from uwkernels.accelerating.synapses import Conv
 
-__all__ = ["accelerate", "acceleration_report"]
+__all__ = ["accelerate", "acceleration_report", "restore"]
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -18,13 +17,12 @@ Model = TypeVar("Model", bound=nn.Module)
 def accelerate(model: Model) -> Model:
     """Give the layers of `model` our kernels, in place, and return it.
 
-    Its modules, parameters, hooks and state dict stay the objects and keys that they were.
+    Its modules, their types, parameters, hooks and state dict stay what they were.
     `acceleration_report(model)` tells what was replaced, what was not, and why.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"accelerate: expected a torch.nn.Module, got {type(model).__name__}")
+    _check("accelerate", model)
     swap_layers(model, has_neurons(model))
-    if any(isinstance(module, Conv) for module in model.modules()):
+    if any(isinstance(patch_of(module), LayoutSource) for module in model.modules()):
         guard_strides(model)
     return model
 
@@ -32,12 +30,20 @@ def accelerate(model: Model) -> Model:
 def swap_layers(model: nn.Module, spiking: bool) -> None:
     """Convolutions, norms and linear layers are swapped only where the model is `spiking`."""
     for _, module, kind, obstacle in survey(model, spiking):
-        if obstacle is None and not isinstance(module, Accelerated):
-            swap(module, kind)
+        if obstacle is None and not is_accelerated(module):
+            unpatch(module)
+            kind(module).attach()
 
 
-def restore(model: nn.Module) -> None:
-    """Undo `accelerate`."""
-    remove_guards(model)
+def restore(model: Model) -> Model:
+    """Undo `accelerate`, in place, and return the model. Its weights and potentials stay."""
+    _check("restore", model)
     for module in model.modules():
-        unswap(module)
+        unpatch(module)
+        read_potentials_plainly(module)
+    return model
+
+
+def _check(function: str, model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{function}: expected a torch.nn.Module, got {type(model).__name__}")

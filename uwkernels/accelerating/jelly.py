@@ -1,13 +1,13 @@
 """SpikingJelly's IF, LIF and parametric LIF neurons, as in versions 0.0.0.0.14 and 2.0."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from uwkernels.accelerating.strides import for_hooks, reshaped
-from uwkernels.accelerating.swapping import Accelerated, suits_kernels
+from uwkernels.accelerating.patching import Accelerated, suits_kernels
+from uwkernels.accelerating.strides import reshaped
 from uwkernels.nn.hooks import is_watched
 from uwkernels.ops.neuron.registration import neuron
 from uwkernels.ops.neuron.rule import make_rule
@@ -47,8 +47,7 @@ class JellyNeuron(Accelerated):
     known = ("spikingjelly.IFNode", "spikingjelly.LIFNode", "spikingjelly.ParametricLIFNode")
     effect = "all steps in one kernel"
 
-    v: Any
-    v_seq: Tensor | None
+    methods = ("_apply",)
 
     @staticmethod
     def obstacle(module: Any) -> str | None:
@@ -69,41 +68,49 @@ class JellyNeuron(Accelerated):
             return "its threshold, reset, tau or alpha is not a single number"
         return None if tau > 1 and function.alpha > 0 else "it needs tau > 1 and alpha > 0"
 
+    def run(self, x: Any) -> Any:
+        node = self.module
+        if not self._serves(x):
+            return NotImplemented
+        if node.step_mode == "m":
+            return self._fire(x, bool(node.store_v_seq))
+        spikes = reshaped(self._fire(x.unsqueeze(0), False), x.shape)
+        if node.store_v_seq and hasattr(node, "_append_v_seq"):
+            node._append_v_seq(node.v)
+        return spikes
+
+    def _potential(self) -> Any:
+        """In the layout that the kernels left it in; `module.v` would make it contiguous."""
+        return self.module._memories.get("v")
+
     def _serves(self, x: Any) -> bool:
-        if not suits_kernels(x) or x.ndim < 1 + (self.step_mode == "m") or self.obstacle(self):
+        node, v = self.module, self._potential()
+        if not suits_kernels(x) or x.ndim < 1 + (node.step_mode == "m") or self.obstacle(node):
             return False
         # In evaluation, version 0.0.0.0.14 passes no gradient through these spikes.
-        if hasattr(self, "jit_hard_reset") and not self.training and x.requires_grad:
+        if hasattr(node, "jit_hard_reset") and not node.training and x.requires_grad:
             return False
-        shape = x.shape[1:] if self.step_mode == "m" else x.shape
-        return self.v.shape == shape if isinstance(self.v, Tensor) else _is_number(self.v)
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if len(args) != 1 or kwargs or not self._serves(args[0]):
-            return super().forward(*args, **kwargs)
-        if self.step_mode == "m":
-            return for_hooks(self, self._fire(args[0], bool(self.store_v_seq)))
-        spikes = reshaped(self._fire(args[0].unsqueeze(0), False), args[0].shape)
-        if self.store_v_seq and hasattr(self, "_append_v_seq"):
-            self._append_v_seq(self.v)  # type: ignore[operator]
-        return for_hooks(self, spikes)
+        shape = x.shape[1:] if node.step_mode == "m" else x.shape
+        return v.shape == shape if isinstance(v, Tensor) else _is_number(v)
 
     def _fire(self, x: Tensor, keep_all: bool) -> Tensor:
-        rule = make_rule(type(self).__name__, **options(self))
-        if isinstance(self.v, Tensor):
-            start = self.v.to(x.device, torch.float32).unsqueeze(0)
-        elif self.v != rule.rest:
-            start = torch.full_like(x[:1], self.v, dtype=torch.float32)
+        node, v = self.module, self._potential()
+        rule = make_rule(type(node).__name__, **options(node))
+        if isinstance(v, Tensor):
+            start = v.to(x.device, torch.float32).unsqueeze(0)
+        elif v != rule.rest:
+            start = torch.full_like(x[:1], v, dtype=torch.float32)
         else:
             start = None
         kept = x.shape[0] if keep_all else 1
-        spikes, potentials = neuron(x, start, list(rule), kept, learned_leak(self))
+        spikes, potentials = neuron(x, start, list(rule), kept, learned_leak(node))
         if keep_all:
-            self.v_seq, potentials = potentials, potentials[-1:].clone()
-        self.v = reshaped(potentials, x.shape[1:])
+            node.v_seq, potentials = potentials.contiguous(), potentials[-1:].clone()
+        node.v = reshaped(potentials, x.shape[1:])
         return spikes
 
-    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:
-        if isinstance(vars(self).get("v_seq"), Tensor):
-            self.v_seq = fn(self.v_seq)  # SpikingJelly 2.0 would leave it on the old device
-        return super()._apply(fn)
+    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Any:
+        node = self.module
+        if isinstance(vars(node).get("v_seq"), Tensor):
+            node.v_seq = fn(node.v_seq)  # SpikingJelly 2.0 would leave it on the old device
+        return type(node)._apply(node, fn)

@@ -3,9 +3,9 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from uwkernels.accelerating.swapping import Accelerated, suits_kernels
+from uwkernels.accelerating.patching import Accelerated, suits_kernels
 from uwkernels.ops.neuron.registration import neuron
 from uwkernels.ops.neuron.rule import Rule, make_rule
 
@@ -29,8 +29,12 @@ class Leaky(Accelerated):
     known = ("snntorch.Leaky",)
     effect = "firing and its gradient in one kernel each"
 
-    threshold: Tensor
-    graded_spikes_factor: Tensor
+    methods = ("fire", "mem_reset")
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__(module)
+        # Worked out once, since a compiler could not follow it.
+        self._surrogate, self._rule = module.spike_grad, list(_rule(module.spike_grad) or ())
 
     @staticmethod
     def obstacle(module: Any) -> str | None:
@@ -38,19 +42,18 @@ class Leaky(Accelerated):
             return "its surrogate is not snnTorch's atan or sigmoid"
         return "it quantises its state" if module.state_quant else None
 
-    def _prepare(self) -> None:
-        self._firing = self.spike_grad, list(_rule(self.spike_grad) or ())
-
     def _serves(self, mem: Tensor) -> bool:
-        return suits_kernels(mem) and self.spike_grad is self._firing[0] and not self.state_quant
+        cell = self.module
+        return suits_kernels(mem) and cell.spike_grad is self._surrogate and not cell.state_quant
 
     def fire(self, mem: Tensor) -> Tensor:
+        cell = self.module
         if not self._serves(mem):
-            return super().fire(mem)  # type: ignore[misc]
-        excess = (mem - self.threshold).float().unsqueeze(0)
-        return neuron(excess, None, self._firing[1], 0)[0].squeeze(0) * self.graded_spikes_factor
+            return type(cell).fire(cell, mem)
+        excess = (mem - cell.threshold).float().unsqueeze(0)
+        return neuron(excess, None, self._rule, 0)[0].squeeze(0) * cell.graded_spikes_factor
 
     def mem_reset(self, mem: Tensor) -> Tensor:
         if not self._serves(mem):
-            return super().mem_reset(mem)  # type: ignore[misc]
-        return (mem > self.threshold).float()
+            return type(self.module).mem_reset(self.module, mem)
+        return (mem > self.module.threshold).float()

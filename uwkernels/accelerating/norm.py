@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uwkernels.accelerating.strides import for_hooks, reshaped
-from uwkernels.accelerating.swapping import Accelerated, suits_kernels, takes_steps
+from uwkernels.accelerating.patching import Accelerated, suits_kernels
+from uwkernels.accelerating.recognising import takes_steps
+from uwkernels.accelerating.strides import reshaped
 from uwkernels.ops.sebn import sebn
 
 
@@ -36,21 +37,20 @@ class BatchNorm(Accelerated):
     known = ("torch.BatchNorm2d", "spikingjelly.BatchNorm2d")
     effect = "in SeBN's kernels"
 
-    eps: float
-
     @staticmethod
     def obstacle(module: Any) -> str | None:
         tracks = module.track_running_stats and module.running_mean is not None
         return None if tracks and module.momentum is not None else "it keeps no moving averages"
 
-    def forward(self, x: Tensor) -> Tensor:
-        if not _serves(self, x):
-            return super().forward(x)
+    def run(self, x: Any) -> Any:
+        norm = self.module
+        if not _serves(norm, x):
+            return NotImplemented
         maps = x.reshape(1, -1, *x.shape[-3:])
-        if self.training:
-            y = _train(self, maps)
+        if norm.training:
+            y = _train(norm, maps)
         else:
-            tables: Any = self.running_mean, self.running_var, self.weight, self.bias
+            tables = norm.running_mean, norm.running_var, norm.weight, norm.bias
             mean, var, weight, bias = map(_row, tables)
-            y = sebn(maps, mean, var, weight, bias, eps=self.eps)
-        return for_hooks(self, reshaped(y, x.shape))
+            y = sebn(maps, mean, var, weight, bias, eps=norm.eps)
+        return reshaped(y, x.shape)

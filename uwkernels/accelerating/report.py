@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from torch import nn
 
+from uwkernels.accelerating.patching import is_accelerated
 from uwkernels.accelerating.survey import has_neurons, survey
-from uwkernels.accelerating.swapping import Accelerated
 
 
 class Row(NamedTuple):
@@ -30,7 +30,7 @@ def acceleration_report(model: nn.Module) -> Report:
     """A row for each neuron, convolution, batch norm and linear layer, as it is now. Print it."""
     report = Report()
     for name, module, kind, obstacle in survey(model, has_neurons(model)):
-        if obstacle is None and not isinstance(module, Accelerated):
+        if obstacle is None and not is_accelerated(module):
             obstacle = "accelerate has not been called on it"
         report.append(Row(name, type(module).__name__, obstacle is None, obstacle or kind.effect))
     return report

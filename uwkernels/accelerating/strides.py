@@ -3,33 +3,90 @@
 import inspect
 from collections.abc import Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.nn.modules import module as every_module
 
-from uwkernels.accelerating.swapping import Accelerated
+from uwkernels.accelerating.patching import (
+    Accelerated,
+    Patch,
+    contiguous,
+    detached,
+    is_accelerated,
+    is_channels_last,
+    patch_of,
+)
+from uwkernels.accelerating.recognising import lineage
 
 _NEEDS_STRIDES = {"view", "view_as", "as_strided", "data_ptr"}
 _TRUSTED = ("torch", "uwkernels")
 
 
-def _is_channels_last(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.ndim in (4, 5) and x.stride(-3) == 1 and x.shape[-3] > 1
+class HookTables(NamedTuple):
+    """The tables themselves, in which hooks that are registered later appear."""
+
+    forward: list[dict[int, Any]]
+    backward: list[dict[int, Any]]
+
+    @classmethod
+    def of(cls, model: nn.Module) -> "HookTables":
+        tables = cls([], [])
+        for module in model.modules():
+            tables.forward.extend((module._forward_hooks, module._forward_pre_hooks))
+            tables.backward.extend((module._backward_hooks, module._backward_pre_hooks))
+        return tables
 
 
-def contiguous(value: Any) -> Any:
-    return tree_map_only(Tensor, lambda x: x.contiguous() if _is_channels_last(x) else x, value)
+class LayoutSource(Accelerated):
+    """A layer whose kernels make maps channels-last; the other layers only keep a layout.
+
+    A hook anywhere in the model may call `view` on what it sees. While there is one, this layer
+    hands on the plain model's layout. A backward hook leaves it to its own code.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__(module)
+        self.hooks = HookTables.of(module)
+
+    def convolve(self, x: Any) -> Any:
+        raise NotImplementedError
+
+    def run(self, x: Any) -> Any:
+        if torch.compiler.is_compiling():  # which would guard on every table, for every layer
+            result = self.convolve(x)
+            return contiguous(result) if self.module._forward_hooks else result
+        everywhere = every_module._global_backward_hooks, every_module._global_backward_pre_hooks
+        if torch.is_grad_enabled() and (any(everywhere) or any(self.hooks.backward)):
+            return NotImplemented
+        result = self.convolve(x)
+        return contiguous(result) if self._is_watched() and not is_channels_last(x) else result
+
+    def _is_watched(self) -> bool:
+        if every_module._global_forward_hooks or every_module._global_forward_pre_hooks:
+            return True
+        hooks = (hook for table in filter(None, self.hooks.forward) for hook in table.values())
+        return any(_package(hook) != "torch" for hook in hooks)  # pruning looks at no map
 
 
-def _before(module: nn.Module, inputs: Any) -> Any:
-    return contiguous(inputs)
+class _Potentials(dict[str, Any]):
+    """A SpikingJelly neuron's memories, which become contiguous only if someone reads them."""
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        if is_channels_last(value):
+            with torch.set_grad_enabled(value.requires_grad):
+                value = self[name] = value.contiguous()
+        return value
+
+    def __reduce__(self) -> Any:
+        return _Potentials, (detached(dict(self)),)
 
 
-def _after(module: nn.Module, inputs: Any, output: Any) -> Any:
-    chosen = any(_is_channels_last(x) for x in tree_leaves(inputs))  # by the caller
-    return output if chosen else contiguous(output)
+def read_potentials_plainly(module: nn.Module) -> None:
+    if isinstance(memories := vars(module).get("_memories"), _Potentials):
+        vars(module)["_memories"] = {name: memories[name] for name in memories}
 
 
 def _names(code: CodeType) -> set[str]:
@@ -38,12 +95,15 @@ def _names(code: CodeType) -> set[str]:
 
 
 def _package(thing: Any) -> str:
-    return (thing.__name__ if inspect.ismodule(thing) else thing.__module__ or "").partition(".")[0]
+    name = thing.__name__ if inspect.ismodule(thing) else getattr(thing, "__module__", None)
+    return (name or "").partition(".")[0]
 
 
 def _needs_strides(module: nn.Module) -> bool:
     """Whether one of its methods, or a function that these name, may call `view`."""
-    if isinstance(module, Accelerated):
+    if "snntorch.SpikingNeuron" in lineage(module):  # which hands its potentials to its caller
+        return True
+    if is_accelerated(module):
         return False
     classes = [cls for cls in type(module).__mro__ if _package(cls) not in _TRUSTED]
     pending = [value for cls in classes for key, value in vars(cls).items() if key != "__init__"]
@@ -76,27 +136,27 @@ def _callees(module: nn.Module) -> list[nn.Module]:
 
 def guard_strides(model: nn.Module) -> None:
     """The model's caller, and each module that may call `view`, get contiguous maps."""
-    remove_guards(model)
-    exits = {model}
+    sources = [p for p in map(patch_of, model.modules()) if isinstance(p, LayoutSource)]
+    hooks = HookTables.of(model)
+    for source in sources:
+        source.hooks = hooks
+    _patched(model).contiguous_outputs = True
     for module in filter(_needs_strides, model.modules()):
-        exits.update(_callees(module))
+        for callee in _callees(module):
+            _patched(callee).contiguous_outputs = True
         if module is not model:
-            module.register_forward_pre_hook(_before)
-    for module in exits:
-        module.register_forward_hook(_after, prepend=True)
-
-
-def remove_guards(model: nn.Module) -> None:
+            _patched(module).contiguous_inputs = True
     for module in model.modules():
-        for hooks in (module._forward_hooks, module._forward_pre_hooks):
-            for key in [key for key, hook in hooks.items() if hook in (_before, _after)]:
-                del hooks[key]
+        if "spikingjelly.BaseNode" in lineage(module):
+            vars(module)["_memories"] = _Potentials(vars(module)["_memories"])
 
 
-def for_hooks(module: nn.Module, output: Tensor) -> Tensor:
-    """A layer's output, contiguous if a user's hook will see it."""
-    watched = any(hook is not _after for hook in module._forward_hooks.values())
-    return contiguous(output) if watched else output
+def _patched(module: nn.Module) -> Patch:
+    patch = patch_of(module)
+    if patch is None:
+        patch = Patch(module)
+        patch.attach()
+    return patch
 
 
 def reshaped(result: Tensor, shape: Sequence[int]) -> Tensor:

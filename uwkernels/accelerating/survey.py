@@ -7,7 +7,8 @@ from torch import nn
 from uwkernels.accelerating.jelly import JellyNeuron
 from uwkernels.accelerating.leaky import Leaky
 from uwkernels.accelerating.norm import BatchNorm
-from uwkernels.accelerating.swapping import Accelerated, lineage, origin
+from uwkernels.accelerating.patching import Accelerated
+from uwkernels.accelerating.recognising import lineage, origin
 from uwkernels.accelerating.synapses import Conv, Linear
 from uwkernels.accelerating.wavelet import WaveletConv, is_wavelet_conv
 from uwkernels.nn import IF

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uwkernels.accelerating.swapping import Accelerated, original_class, suits_kernels, unswap
+from uwkernels.accelerating.patching import Accelerated, suits_kernels
 from uwkernels.nn import WTConv2d
 from uwkernels.nn.hooks import is_watched
 
@@ -39,7 +39,7 @@ def _behaves_as_published(module: Any) -> bool:
     weight = twin.base_conv.weight
     x = torch.randn(2, len(weight), 13, 18, generator=generator).to(weight)
     try:
-        ours, theirs = WTConv2d.forward(twin, x), original_class(module).forward(twin, x)
+        ours, theirs = WTConv2d.forward(twin, x), type(module).forward(twin, x)
     except (AttributeError, RuntimeError, TypeError, ValueError):
         return False
     rounding = 1e-4 if weight.is_cpu and weight.itemsize >= 4 else 3e-2  # a GPU may use TF32
@@ -49,6 +49,7 @@ def _behaves_as_published(module: Any) -> bool:
 
 class WaveletConv(Accelerated):
     effect = "all levels and the base branch in one op"
+    methods = ("_load_from_state_dict",)
 
     @staticmethod
     def obstacle(module: Any) -> str | None:
@@ -60,17 +61,17 @@ class WaveletConv(Accelerated):
             return reason
         return "its results are not those of the published layer with the Haar wavelet"
 
-    def forward(self, x: Tensor) -> Tensor:
-        if suits_kernels(x) and x.ndim == 4 and not _in_use(self):
-            return WTConv2d.forward(self, x)  # type: ignore[arg-type]
-        y = super().forward(x)
-        if _learns_filters(self) and not torch.compiler.is_compiling():
-            unswap(self)  # they will not stay Haar's
-        return y
+    def run(self, x: Any) -> Any:
+        if suits_kernels(x) and x.ndim == 4 and not _in_use(self.module):
+            return WTConv2d.forward(self.module, x)
+        if _learns_filters(self.module) and not torch.compiler.is_compiling():
+            self.detach()  # they will not stay Haar's
+        return NotImplemented
 
     def _load_from_state_dict(self, *args: Any) -> None:
-        before = [filters.detach().clone() for filters in self.parameters(recurse=False)]
-        super()._load_from_state_dict(*args)
-        after = self.parameters(recurse=False)
+        layer = self.module
+        before = [filters.detach().clone() for filters in layer.parameters(recurse=False)]
+        type(layer)._load_from_state_dict(layer, *args)
+        after = layer.parameters(recurse=False)
         if not all(torch.allclose(a, b.to(a)) for a, b in zip(after, before, strict=True)):
-            unswap(self)  # the checkpoint has another wavelet
+            self.detach()  # the checkpoint has another wavelet

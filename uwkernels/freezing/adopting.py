@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from uwkernels.accelerating import jelly
-from uwkernels.accelerating.swapping import origin
+from uwkernels.accelerating.recognising import origin
 from uwkernels.freezing.adapters import Affine, StepConv
 from uwkernels.freezing.tracing import calls, layer, replace
 from uwkernels.nn import IF, LIF, PerStep

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from uwkernels.accelerating.swapping import original_class
 from uwkernels.freezing.tracing import calls, is_private, layer, replace
 from uwkernels.ops.dense_conv import reference
 from uwkernels.ops.dense_conv.registration import accepts, dense_conv, suits
@@ -75,7 +74,7 @@ def fuse_dense_convs(graph: fx.GraphModule) -> None:
 def prepare_dense_weights(graph: fx.GraphModule, dtype: torch.dtype) -> None:
     """Channels-last, and already in the dtype that autocast would otherwise cast to each call."""
     for module in graph.modules():
-        if original_class(module) is nn.Conv2d:
+        if type(module) is nn.Conv2d:
             module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if dtype != torch.float32 and original_class(module) in (nn.Conv2d, nn.Linear):
+        if dtype != torch.float32 and type(module) in (nn.Conv2d, nn.Linear):
             module.to(dtype)

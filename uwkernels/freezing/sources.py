@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from uwkernels.accelerating.swapping import origin
+from uwkernels.accelerating.recognising import origin
 from uwkernels.accelerating.synapses import Conv
 from uwkernels.freezing.adapters import BitPlanes, FlatConv, StepConv
 from uwkernels.freezing.folding import fold_conv

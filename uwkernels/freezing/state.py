@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from uwkernels.accelerating.swapping import lineage
+from uwkernels.accelerating.recognising import lineage
 
 
 def _reset_method(module: nn.Module) -> Any:

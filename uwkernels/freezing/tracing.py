@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor, fx, nn
 
 from uwkernels import ops
-from uwkernels.accelerating.swapping import origin
+from uwkernels.accelerating.recognising import origin
 from uwkernels.accelerating.wavelet import is_wavelet_conv
 from uwkernels.freezing.folding import is_norm
 from uwkernels.freezing.state import keeps_state, rest, state_names, stateful_modules

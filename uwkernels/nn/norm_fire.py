@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from uwkernels.backends import uses_reference
-from uwkernels.nn.hooks import has_hooks
+from uwkernels.nn.hooks import runs_as
 from uwkernels.nn.neuron import IF
 from uwkernels.nn.sebn import SeBN
 from uwkernels.ops import PackedSpikes, pack_spikes
@@ -42,9 +42,9 @@ class NormFire(_NormThenFire):
         self.packed = packed
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Any:
-        if not (has_hooks(self.norm) or has_hooks(self.neuron)):
+        if runs_as(self.norm, SeBN) and runs_as(self.neuron, IF):
             return self.norm.fused(x, self.neuron.rule(), shortcut, self.repeat, self.packed)
-        spikes = super().forward(x, shortcut)  # a hook must see its module run
+        spikes = super().forward(x, shortcut)  # a hook, or a subclass's own code, must run
         if self.packed and not uses_reference(x):
             return PackedSpikes(
                 pack_spikes(spikes).words, spikes.shape[2], spikes - spikes.detach()

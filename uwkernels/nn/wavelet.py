@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from uwkernels.ops.wavelet import wavelet_conv2d
 
 _FILTERS = ("wt_filter", "iwt_filter")
+_HAAR_NAMES = ("db1", "haar", "bior1.1", "rbio1.1")  # which PyWavelets has for the one wavelet
 
 
 def _haar_filters(channels: int, device: torch.device | None = None) -> Tensor:
@@ -43,6 +44,7 @@ class WTConv2d(nn.Module):
         stride: int = 1,
         bias: bool = True,
         wt_levels: int = 1,
+        wt_type: str = "db1",
         *,
         base: bool = True,
     ) -> None:
@@ -62,6 +64,10 @@ class WTConv2d(nn.Module):
                 raise ValueError(
                     f"WTConv2d: expected {name} to be an integer of at least {least}, got {value!r}"
                 )
+        if wt_type not in _HAAR_NAMES:
+            raise ValueError(
+                f"WTConv2d: expected wt_type 'db1' or 'haar', the only wavelet, got {wt_type!r}"
+            )
         if kernel_size % 2 == 0:
             raise ValueError(f"WTConv2d: expected an odd kernel_size, got {kernel_size}")
         self.in_channels = self.out_channels = in_channels

@@ -46,7 +46,8 @@ class Run:
             write_atomically(self.folder / "options.json", f"{options}\n".encode())
             if state.history and state.step == state.validated_step:
                 checkpoint.save(state.average, self.last)
-                if state.best is state.history[-1]:
+                # A state that was moved without its checkpoints starts again from this one.
+                if state.best is state.history[-1] or not self.best.exists():
                     checkpoint.save(state.average, self.best)
             logs.write_table(self.folder / "log.csv", state.history)
             logs.write_events(self.folder / "events.out.tfevents", state.history, state.started)

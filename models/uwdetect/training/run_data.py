@@ -25,7 +25,7 @@ class RunData:
         return cls(train, val, split_rule != FIRST_SPLIT_RULE and "test" in splits.names)
 
     def joined_to(self, state: State) -> "RunData":
-        """The data with the network's classes, and with no image that it both trains and validates on.
+        """The data with the network's classes, and with no image in both splits.
 
         A new state takes note of the data. A stored one refuses data that has changed.
         """

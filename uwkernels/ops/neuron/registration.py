@@ -67,9 +67,20 @@ def _(x: Tensor, v: Tensor | None, *others: Any) -> tuple[Tensor, Tensor]:
     return _new_like(x, int(v is not None))
 
 
+def _safe_from_writes(x: Tensor | None) -> Tensor | None:
+    """A neuron in plain PyTorch keeps no input, so models go on to write `x += branch(x)`."""
+    if type(x) is not Tensor:  # a compiler's stand-in, whose graph has no writes left
+        return x
+    # Copying on the first write is free until then, but moves the tensor, and a CUDA graph's
+    # input must stay where it is.
+    is_intermediate = (x if x._base is None else x._base).grad_fn is not None
+    return torch._lazy_clone(x.detach()) if is_intermediate else x.detach().clone()
+
+
 def _save(ctx: Any, inputs: Any, output: Any) -> None:
     x, v, ctx.rule, ctx.potentials, leak = inputs
-    ctx.save_for_backward(x, v, leak)  # potentials are cheaper to recompute than to keep
+    # Potentials are cheaper to recompute than to keep.
+    ctx.save_for_backward(_safe_from_writes(x), _safe_from_writes(v), leak)
     ctx.set_materialize_grads(False)
 
 

@@ -100,8 +100,12 @@ def check_spikes(op: str, spikes: Tensor | PackedSpikes, maps: bool = False) -> 
 
 def check_binary(op: str, spikes: Tensor) -> None:
     """For the references. A traced graph cannot branch on values, so it goes unchecked."""
-    has_values = not (torch.compiler.is_compiling() or spikes.is_meta)
-    if has_values and ((spikes != 0) & (spikes != 1)).any():
+    if torch.compiler.is_compiling():
+        return
+    is_binary = ((spikes == 0) | (spikes == 1)).all()
+    if not spikes.is_cpu:  # asking would make the host wait, which a CUDA graph cannot record
+        torch._assert_async(is_binary, f"{op}: expected spikes of 0 or 1")
+    elif not is_binary:
         raise _not_binary(op, spikes)
 
 

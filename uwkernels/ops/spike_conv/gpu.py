@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uwkernels.backends import has_tensor_cores
 from uwkernels.ops.launch import launch, processors
 from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.neuron.gpu_step import rule_arguments
@@ -28,6 +29,8 @@ def _band(shape: Geometry) -> int:
 
 
 def prefers_dense(words: Tensor, shape: Geometry) -> bool:
+    if not has_tensor_cores(words):
+        return True
     steps, images, _, height, width = shape.output_shape(words)
     if steps * images * height * width > 2**30:  # the kernels count pixels in 32 bits
         return True
