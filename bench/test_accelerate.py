@@ -49,7 +49,7 @@ def test_inference(measure, device, name, who):
     model, x, note, _, sparse = settled_model(name, device)
     if who == "ours":
         frozen = uwkernels.freeze(model, x, precision(device))
-        frozen.replayer = None  # `measure` records the graph
+        frozen.replays = False  # `measure` records the graph
 
         def run():
             return frozen(x)

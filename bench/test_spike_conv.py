@@ -8,8 +8,10 @@ import torch.nn.functional as F
 
 import machine
 from uwkernels import nn, ops
-from uwkernels.freezing.folding import fold_conv
-from uwkernels.freezing.int8 import quantised
+from uwkernels.freezing.passes.int8 import quantised
+from uwkernels.freezing.program.layer import Layer
+from uwkernels.freezing.runtime.layer import PreparedLayer
+from uwkernels.ops.spike_conv.checks import make_geometry
 from workloads import channels_last, random_spikes, relative_error, working_dtype
 
 WHO = ["ours", "ours, from floats", "dense", "dense, channels-last"]
@@ -77,9 +79,9 @@ def test_frozen_spike_conv(measure, device, rate, who):
     run = functools.partial(F.conv2d, spikes.flatten(0, 1), weight, padding=1)
     expected = run()
     if who.startswith("ours"):
-        layer = fold_conv(conv, None, None, spikes.dtype)
+        layer = Layer("spikes", conv.weight.float(), make_geometry(conv.weight, 1, 1, 1, 1))
         layer = quantised(layer) if who.endswith("int8") else layer
-        run = functools.partial(layer, ops.pack_spikes(spikes))
+        run = functools.partial(PreparedLayer(layer, spikes.dtype), ops.pack_spikes(spikes))
     assert relative_error(run().reshape(expected.shape), expected) < 1e-2
     operations = machine.spike_operations(device, expected.numel() * weight[0].numel(), rate)
     operations /= 2 if who.endswith("int8") else 1

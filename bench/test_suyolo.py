@@ -77,7 +77,7 @@ def test_inference(measure, device, tmp_path, denoise, who):
     frozen = who in ("ours", "ours" + DIRECT)
     net = uwkernels.freeze(model, x, precision(device)) if frozen else in_torch(who, model)
     if who == "ours":
-        net.replayer = None  # `measure` records the graph; the model's own would hide its memory
+        net.replays = False  # `measure` records the graph; the model's own would hide its memory
 
     def run(net=net):
         with autocast(device):
@@ -112,7 +112,7 @@ def test_int8_inference(measure, device, tmp_path, denoise, who):
     assert rate >= 0.1
     if who == "ours":
         net = uwkernels.freeze(model, x, "int8")
-        net.replayer = None
+        net.replays = False
         run = functools.partial(net, x)
         assert max(map(relative_error, run(), exact)) < 1e-6
     else:

@@ -12,11 +12,10 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 import uwkernels
+from programs import fused
 from uwkernels import backends, nn, selfcheck
-from uwkernels.freezing.folding import fold_conv, fold_neuron
-from uwkernels.freezing.int8 import quantised
-from uwkernels.freezing.layers import Encoder
-from uwkernels.ops.spike_conv.checks import make_geometry
+from uwkernels.freezing.program.layer import Layer, Neuron
+from uwkernels.freezing.runtime.layer import PreparedLayer
 
 
 class _Driver:
@@ -51,16 +50,17 @@ def launch_everything(dtype):
         if not case.on_bits and not name.startswith(("spike_conv2d", "encoder")):
             selfcheck.results(case, torch.device("cpu"), dtype)
     x = torch.zeros(4, 1, 128, 8, 8, dtype=dtype)
-    spikes = fold_neuron(nn.SeBN(128, 4), nn.IF(), None)(x)
-    weight, table = torch.zeros(64, 3, 3, 3, dtype=dtype), torch.ones(1, 64)
-    shape = make_geometry(weight, 1, 1, 1, 1)
-    Encoder(weight[None], shape, table, table, nn.IF().rule(), repeat=4)(torch.zeros(1, 3, 8, 8))
+    table = torch.ones(4, 128)
+    spikes = PreparedLayer(Layer("none", scale=table, shift=table, neuron=Neuron(1.0)))(x)
+    by_channel = Layer("none", neuron=Neuron(table[0]), gives_potentials=True)
+    PreparedLayer(by_channel)(x)
+    encoder = fused(torch.nn.Conv2d(3, 64, 3, 1, 1), None, nn.IF(), dtype, "floats", repeats=True)
+    encoder(torch.zeros(1, 3, 8, 8), steps=4)
     for outputs in (64, 128):
         conv = nn.SpikeConv2d(128, outputs, 3, padding=1).to(dtype)
         conv(spikes).sum().backward()
-        fused = fold_conv(conv.requires_grad_(False), None, nn.IF(), dtype)
-        fused(spikes)
-        quantised(fused)(spikes)
+        for int8 in (False, True):
+            fused(conv, None, nn.IF(), dtype, int8=int8)(spikes)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from uwkernels.accelerating import accelerate, acceleration_report, restore
 from uwkernels.backends import backend
 from uwkernels.energy import energy
 from uwkernels.freezing import freeze
+from uwkernels.freezing.storage import load, save
 
 __all__ = [
     "accelerate",
@@ -17,8 +18,10 @@ __all__ = [
     "backend",
     "energy",
     "freeze",
+    "load",
     "nn",
     "ops",
     "restore",
+    "save",
 ]
 __version__ = "0.1.0"

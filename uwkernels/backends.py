@@ -103,8 +103,9 @@ def has_tensor_cores(x: Tensor) -> bool:
     return capability(x) >= _OLDEST_TENSOR_CORES
 
 
-def _has_gpu_kernels(x: Tensor) -> bool:
-    return x.is_cuda and _HAS_TRITON and capability(x) >= _OLDEST_GPU
+def has_kernels(x: Tensor) -> bool:
+    """Whether any of ours can run on its device."""
+    return x.is_cpu or (x.is_cuda and _HAS_TRITON and capability(x) >= _OLDEST_GPU)
 
 
 def _needs_plain_ops() -> bool:
@@ -119,7 +120,7 @@ def uses_reference(x: Tensor) -> bool:
     """Whether a public op must run its reference for `x`."""
     if _forced.name == "reference" or x.dtype == torch.float64:
         return True
-    return not (x.is_cpu or _has_gpu_kernels(x)) or _needs_plain_ops()
+    return not has_kernels(x) or _needs_plain_ops()
 
 
 def uses_triton(x: Tensor) -> bool:

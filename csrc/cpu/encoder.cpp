@@ -26,7 +26,7 @@ void copy_padded(In x, i64 step, i64 image, i64 top, i64 rows, i64 pad, i64 pitc
 // `x` has one step or as many as `out`, which is contiguous: [T, N, H, W, words]. A row of a window
 // is one tap of `weights`: [kh, out / 16, kw * C, 16]. `scale` and `shift` are [T, outputs].
 void encode(In x, In weights, conv::GeometryValues geometry, In scale, In shift, RuleValues rule,
-            View<Word> out) {
+            In thresholds, View<float> carried, View<Word> out) {
   constexpr i64 kStrip = 8, kResult = kRows * kBand * kLanes;
   const auto g = conv::Geometry::from(geometry);
   const i64 steps = out.size[0], frames = x.size[0], height = out.size[2], width = out.size[3];
@@ -36,7 +36,7 @@ void encode(In x, In weights, conv::GeometryValues geometry, In scale, In shift,
   const i64 pitch = (x.size[3] + 2 * g.pad_w) * g.in_channels + kRows * hop;
 
   parallel_for(out.size[1] * strips, 1, [&](i64 begin, i64 end) {
-    const Neuron cell(rule);
+    const Firing firing{Neuron(rule), thresholds, carried};
     float* const sums = scratch(frames * (kResult + rows * pitch));
     float* const padded = sums + frames * kResult;
     std::vector<const float*> windows(g.kernel_h * kRows);
@@ -66,7 +66,11 @@ void encode(In x, In weights, conv::GeometryValues geometry, In scale, In shift,
               const i64 lanes = g.out_channels - c;
               const Word real = channel_mask(lanes, 0);
               Vec potentials[kRows];
-              for (Vec& potential : potentials) potential = splat(cell.rest);
+              const Vec level = firing.level(c, lanes);
+              const i64 first = (image * height + top + y) * width + left;
+#pragma GCC unroll 6
+              for (int r = 0; r < kRows; ++r)
+                potentials[r] = firing.start(first + std::min<i64>(r, pixels - 1), c, lanes);
               for (i64 t = 0; t < steps; ++t) {
                 const Vec factor = load(scale.at(t) + c, lanes),
                           offset = load(shift.at(t) + c, lanes);
@@ -75,11 +79,15 @@ void encode(In x, In weights, conv::GeometryValues geometry, In scale, In shift,
 #pragma GCC unroll 6
                 for (int r = 0; r < kRows; ++r) {
                   const Vec current = load(from + r * kBand * kLanes) * factor + offset;
-                  const Vec charged = cell.charge(potentials[r], current);
-                  potentials[r] = cell.discharge(charged);
-                  if (r < pixels) put_spikes(to + r * bytes, c, cell.spike_bits(charged) & real);
+                  const Vec charged = firing.cell.fire(potentials[r], current, level);
+                  if (r < pixels)
+                    put_spikes(to + r * bytes, c, bits_at_least(charged, level) & real);
                 }
               }
+              if (!carried) continue;
+#pragma GCC unroll 6
+              for (int r = 0; r < kRows; ++r)
+                if (r < pixels) firing.keep(first + r, c, lanes, potentials[r]);
             }
           }
     }

@@ -9,7 +9,7 @@ namespace uwk::neuron {
 using In = View<const float>;
 
 struct Drive {
-  In x, v, scale, shift, shortcut;
+  In x, v, scale, shift, shortcut, thresholds;
 
   UWK_INLINE void start(const Run& run, const Neuron& cell, Vec* potentials) const {
     const float* given = run.in(v, 0);
@@ -17,26 +17,26 @@ struct Drive {
       potentials[i] = given ? run.read(given, i) : splat(cell.rest);
   }
 
-  // Advances the potentials by step t, and calls see(i, potential before the reset).
+  // Advances the potentials by step t, and calls see(i, potential before the reset, threshold).
   template <typename See>
   UWK_INLINE void step(const Run run, const Neuron cell, i64 t, Vec* potentials, See see) const {
     const float *values = run.in(x, t), *added = run.in(shortcut, t);
     const float *scales = run.row(scale, t), *shifts = run.row(shift, t);
+    const float* levels = thresholds ? thresholds.data + run.channel : nullptr;
     for (int i = 0; i < run.vectors(); ++i) {
       Vec current = run.stream(values, i);
       if (scales) current = current * run.entries(scales, i) + run.entries(shifts, i);
       if (added) current += run.stream(added, i);
-      const Vec charged = cell.charge(potentials[i], current);
-      potentials[i] = cell.discharge(charged);
-      see(i, charged);
+      const Vec level = levels ? run.entries(levels, i) : splat(cell.threshold);
+      see(i, cell.fire(potentials[i], current, level), level);
     }
   }
 };
 
 // Fills either `spikes` or, for channels-last input, `words`; and any `potentials`: the last steps.
-void fire(In x, In v, In scale, In shift, In shortcut, RuleValues rule, bool channels_last,
-          View<float> spikes, View<Word> words, View<float> potentials) {
-  const Drive drive{x, v, scale, shift, shortcut};
+void fire(In x, In v, In scale, In shift, In shortcut, RuleValues rule, In thresholds,
+          bool channels_last, View<float> spikes, View<Word> words, View<float> potentials) {
+  const Drive drive{x, v, scale, shift, shortcut, thresholds};
   const Neuron cell(rule);
   const i64 steps = x.size[0], first_kept = steps - (potentials ? potentials.size[0] : 0);
   prefer_huge_pages(spikes);
@@ -48,17 +48,18 @@ void fire(In x, In v, In scale, In shift, In shortcut, RuleValues rule, bool cha
       if (words) {
         Word* out = words.at(t, 0, run.position) + run.channel / 32;
         Word word = 0;
-        drive.step(run, cell, t, now, [&](int i, Vec charged) {
+        drive.step(run, cell, t, now, [&](int i, Vec charged, Vec level) {
           const unsigned bit = i * kLanes;
-          word = (bit % 32 ? word : 0) | cell.spike_bits(charged) << bit % 32;
+          word = (bit % 32 ? word : 0) | bits_at_least(charged, level) << bit % 32;
           out[bit / 32] = word;
         });
         const i64 last = (run.length - 1) / 32;
         out[last] = word & channel_mask(run.length, last);
       } else {
         float* out = run.in(spikes, t);
-        drive.step(run, cell, t, now,
-                   [&](int i, Vec charged) { run.write(out, i, cell.spike(charged)); });
+        drive.step(run, cell, t, now, [&](int i, Vec charged, Vec level) {
+          run.write(out, i, cell.spike(charged, level));
+        });
       }
       if (t < first_kept) continue;
       float* kept = run.in(potentials, t - first_kept);
@@ -71,7 +72,7 @@ UWK_KERNEL(fire);
 void fire_backward(In x, In v, In scale, In shift, In shortcut, RuleValues rule, bool channels_last,
                    In grad_spikes, In grad_potentials, View<float> grad_currents,
                    View<float> grad_start, View<float> sums_out) {
-  const Drive drive{x, v, scale, shift, shortcut};
+  const Drive drive{x, v, scale, shift, shortcut, {}};
   const i64 steps = x.size[0], rows = grad_currents.size[0];
   const i64 first_kept = steps - (grad_potentials ? grad_potentials.size[0] : 0);
   prefer_huge_pages(grad_currents);
@@ -84,7 +85,7 @@ void fire_backward(In x, In v, In scale, In shift, In shortcut, RuleValues rule,
       drive.start(run, cell, now);
       for (i64 t = 0; t < steps; ++t)
         drive.step(run, cell, t, now,
-                   [&](int i, Vec charged) { charges[t * vectors + i] = charged; });
+                   [&](int i, Vec charged, Vec) { charges[t * vectors + i] = charged; });
 
       for (i64 t = steps - 1; t >= 0; --t) {
         const float *from_spikes = run.in(grad_spikes, t), *values = run.in(x, t);

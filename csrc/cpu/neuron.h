@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "binding.h"
 #include "cpu/simd.h"
 
 namespace uwk {
@@ -28,15 +29,16 @@ struct Neuron {
     return decay_input ? v + (current - (v - rest)) / tau : v - (v - rest) / tau + current;
   }
 
-  UWK_INLINE Vec spike(Vec charged) const { return charged >= threshold ? splat(1) : Vec{}; }
-  UWK_INLINE std::uint32_t spike_bits(Vec charged) const {
-    return bits_at_least(charged, splat(threshold));
-  }
+  UWK_INLINE Vec spike(Vec charged, Vec level) const { return charged >= level ? splat(1) : Vec{}; }
 
-  UWK_INLINE Vec discharge(Vec charged) const {
+  // The one firing routine: moves `v` on by a step, with `level` as each lane's threshold.
+  // Returns the potential before the reset, which has fired where it is at least `level`.
+  UWK_INLINE Vec fire(Vec& v, Vec current, Vec level) const {
+    const Vec charged = charge(v, current);
     // Times 0, so that an infinite potential becomes NaN as in the reference.
-    const Vec after = soft_reset ? charged - threshold : fma(charged, Vec{}, splat(rest));
-    return charged >= threshold ? after : charged;
+    const Vec after = soft_reset ? charged - level : fma(charged, Vec{}, splat(rest));
+    v = charged >= level ? after : charged;
+    return charged;
   }
 
   // Returns the current's gradient, and moves grad_v from after the step to before it.
@@ -50,11 +52,30 @@ struct Neuron {
       slope = alpha * e / ((1 + e) * (1 + e));
     }
     if (!detach_reset) grad_spike += grad_v * (soft_reset ? splat(-threshold) : rest - charged);
-    const Vec grad = fma(grad_spike, slope, soft_reset ? grad_v : grad_v * (1 - spike(charged)));
+    const Vec grad = fma(grad_spike, slope,
+                         soft_reset ? grad_v : grad_v * (1 - spike(charged, splat(threshold))));
     if (tau == 0) return grad_v = grad;
     const Vec leaked = grad * (1 / tau);
     grad_v = grad - leaked;
     return decay_input ? leaked : grad;
+  }
+};
+
+// A neuron in a kernel that makes its own currents. Without `thresholds`, [C], all channels have
+// the rule's. Without `carried`, [pixels, C], potentials start from rest and are not kept.
+struct Firing {
+  Neuron cell;
+  View<const float> thresholds;
+  View<float> carried;
+
+  UWK_INLINE Vec level(i64 channel, i64 lanes) const {
+    return thresholds ? load(thresholds.data + channel, lanes) : splat(cell.threshold);
+  }
+  UWK_INLINE Vec start(i64 pixel, i64 channel, i64 lanes) const {
+    return carried ? load(carried.at(pixel) + channel, lanes) : splat(cell.rest);
+  }
+  UWK_INLINE void keep(i64 pixel, i64 channel, i64 lanes, Vec v) const {
+    store(carried.at(pixel) + channel, v, lanes);
   }
 };
 

@@ -13,7 +13,7 @@
 namespace uwk::conv {
 
 using u64 = std::uint64_t;
-using GeometryValues = std::array<i64, 11>;  // as in uwkernels/ops/spike_conv/geometry.py
+using GeometryValues = std::array<i64, 11>;  // as in uwkernels/ops/geometry.py
 
 struct Geometry {
   i64 in_channels, out_channels, kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilation_h,

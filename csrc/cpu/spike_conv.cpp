@@ -72,25 +72,37 @@ UWK_KERNEL(convolve);
 // `out` is contiguous, of shape [T, N, H, W, words].
 void convolve_and_fire(View<const Word> words, In floats, View<const std::int8_t> integers,
                        GeometryValues geometry, int method, i64 threads, In scale, In shift,
-                       In shortcut, RuleValues rule, View<Word> out) {
+                       In shortcut, RuleValues rule, In thresholds, View<float> carried,
+                       View<Word> out) {
   const SpikeSums conv{words, floats, integers, Geometry::from(geometry), method, threads};
   const Epilogue epilogue{scale, shift, shortcut};
   const i64 pixel_bytes = 4 * out.size[4];
   std::fill_n(out.data, out.numel(), 0);
   conv.run([&](const Block block) {
-    const Neuron cell(rule);
-    for (i64 t = 0; t < conv.steps(); ++t) {
-      auto* to = reinterpret_cast<std::uint8_t*>(out.at(t)) + block.first_pixel * pixel_bytes +
-                 block.first_channel / 8;
-      // The first step's sums are done with by then, so their place keeps the potentials.
-      epilogue.currents(block, t, [=](i64 p, i64 c, i64 lanes, Vec current) {
-        float* v = block.at(0, p) + c;
-        const Vec charged = cell.charge(t ? load(v) : splat(cell.rest), current);
-        store(v, cell.discharge(charged));
-        const Word bits = cell.spike_bits(charged) & channel_mask(lanes, 0);
-        put_spikes(to + p * pixel_bytes, c, bits);
-      });
-    }
+    const Firing firing{Neuron(rule), thresholds, carried};
+    // Twice over, so that the usual case tests nothing for each vector.
+    const auto steps = [&](auto is_plain) __attribute__((always_inline)) {
+      for (i64 t = 0; t < conv.steps(); ++t) {
+        auto* to = reinterpret_cast<std::uint8_t*>(out.at(t)) + block.first_pixel * pixel_bytes +
+                   block.first_channel / 8;
+        const bool is_kept = !is_plain && carried && t == conv.steps() - 1;
+        // The first step's sums are done with by then, so their place keeps the potentials.
+        epilogue.currents(block, t, [=](i64 p, i64 c, i64 lanes, Vec current) {
+          const Neuron& cell = firing.cell;
+          const i64 pixel = block.first_pixel + p, channel = block.first_channel + c;
+          const Vec level = is_plain ? splat(cell.threshold) : firing.level(channel, lanes);
+          float* place = block.at(0, p) + c;
+          Vec v = t          ? load(place)
+                  : is_plain ? splat(cell.rest)
+                             : firing.start(pixel, channel, lanes);
+          const Word bits = bits_at_least(cell.fire(v, current, level), level);
+          store(place, v);
+          if (is_kept) firing.keep(pixel, channel, lanes, v);
+          put_spikes(to + p * pixel_bytes, c, bits & channel_mask(lanes, 0));
+        });
+      }
+    };
+    thresholds || carried ? steps(std::false_type()) : steps(std::true_type());
   });
 }
 UWK_KERNEL(convolve_and_fire);

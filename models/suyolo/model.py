@@ -12,16 +12,12 @@ from uwkernels import ops
 from uwkernels.nn import SpikeDenoiser
 
 
-class _CheckImages(nn.Module):
-    """A module of its own, so that it is still there after `freeze`."""
-
-    def forward(self, images: Tensor) -> Tensor:
-        if images.ndim != 4 or images.shape[1] != 3 or images.shape[2] % 16 or images.shape[3] % 16:
-            raise ValueError(
-                "SUYOLO: expected images of shape [N, 3, H, W] whose sides are multiples of 16, "
-                f"got {list(images.shape)}"
-            )
-        return images
+def _check_images(images: Tensor) -> None:
+    if images.ndim != 4 or images.shape[1] != 3 or images.shape[2] % 16 or images.shape[3] % 16:
+        raise ValueError(
+            "SUYOLO: expected images of shape [N, 3, H, W] whose sides are multiples of 16, "
+            f"got {list(images.shape)}"
+        )
 
 
 def _check_choice(what: str, got: object, choices: Collection[object]) -> None:
@@ -58,7 +54,6 @@ class SUYOLO(nn.Module):
         _check_choice("denoise", denoise, [True, False, *FILTERS])
         _check_choice("a norm", norm, NORMS)
         c, norms = 8 * max(1, round(8 * width)), Norms(norm, time_steps)
-        self.check = _CheckImages()
         self.filter = ImageFilter(denoise) if isinstance(denoise, str) else None
         self.encoder = Encoder(c, time_steps)
         self.denoiser = SpikeDenoiser() if denoise and self.filter is None else nn.Identity()
@@ -74,7 +69,7 @@ class SUYOLO(nn.Module):
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        images = self.check(images)
+        _check_images(images)
         if self.filter is not None:
             images = self.filter(images)
         fine = self.to_stride8(self.denoiser(self.encoder(images)))

@@ -15,7 +15,7 @@ from uwdetect.network import Network
 from uwdetect.provenance import Provenance
 from uwdetect.tensor_file import TensorFile
 
-FORMAT = TensorFile("checkpoint", key="uwdetect", version=1)
+FORMAT = TensorFile("uwdetect", "checkpoint", key="uwdetect", version=1)
 BEST, LAST = "best.safetensors", "last.safetensors"
 
 

@@ -3,11 +3,12 @@
 Each method imports what only it needs, so that a prediction starts quickly.
 """
 
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -29,13 +30,15 @@ from uwdetect.prediction.inference import detect
 from uwdetect.prediction.sources import OnError, Prepared, Source, prepare_one
 from uwdetect.provenance import SPLIT_RULE
 from uwdetect.result import Result
-from uwkernels.freezing import PRECISIONS
+from uwkernels.freezing import PRECISIONS, Frozen
 
 if TYPE_CHECKING:
     from uwdetect.evaluation.metrics import Metrics
     from uwdetect.training.run import Run
 
 WEIGHTS = Path(__file__).with_name("weights")
+EXAMPLE_SIZE = 64
+_FREEZING = threading.Lock()  # threads that start together share one snapshot
 
 
 class Detector:
@@ -209,7 +212,7 @@ class Detector:
         if chosen == "onnx":
             write = partial(write_atomically, data=onnx_model.encode(network, conf, iou, nms))
         else:
-            header, tensors = portable.encode(network, self.module(), self.precision)
+            header, tensors = portable.encode(network, cast(Frozen, self.module()), self.precision)
             write = partial(portable.write, header=header, tensors=tensors)
         with new_file(path, name) as target:
             write(target)
@@ -222,13 +225,14 @@ class Detector:
             if self.precision != "fp32":
                 raise InputError(f"precision {self.precision} needs the frozen path")
             return model
-        if self._frozen is None:
-            model = self.network.model
-            example = torch.zeros(1, 3, self.size, self.size, device=self.device)
-            try:
-                self._frozen = uwkernels.freeze(model, example, self.precision)
-            except ValueError as error:
-                raise InputError(str(error)) from error
+        with _FREEZING:
+            if self._frozen is None:
+                # The program serves every size, and a small image is captured soonest.
+                example = torch.zeros(1, 3, EXAMPLE_SIZE, EXAMPLE_SIZE, device=self.device)
+                try:
+                    self._frozen = uwkernels.freeze(self.network.model, example, self.precision)
+                except ValueError as error:
+                    raise InputError(str(error)) from error
         return self._frozen
 
     def _inference_size(self, size: int | None) -> int:

@@ -4,7 +4,7 @@ import importlib.util
 
 # By the names that its packages are imported under.
 NEEDED = (
-    *("av", "cv2", "matplotlib", "PIL", "rich", "safetensors"),
+    *("av", "cv2", "matplotlib", "PIL", "rich"),
     *("simplejpeg", "tensorboard", "typer", "yaml"),
 )
 

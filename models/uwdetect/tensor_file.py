@@ -1,53 +1,23 @@
-"""Versioned files of tensors with a JSON header. They are safetensors, so reading runs no code."""
+"""uwdetect's files of tensors, which are never left half-written."""
 
-import json
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
-import torch
 from torch import Tensor
 
 from uwdetect.errors import InputError
 from uwdetect.files import write_atomically
+from uwkernels.tensor_file import TensorFormat
 
 
 @dataclass(frozen=True)
-class TensorFile:
-    """One format. `name` is for messages, and `key` is the header's place in the metadata."""
-
-    name: str
-    key: str
-    version: int  # the one that is written; earlier ones are read too
-
+class TensorFile(TensorFormat):
     def write(self, path: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        tensors = {key: value.cpu().contiguous() for key, value in tensors.items()}
-        header = {"format_version": self.version, **header, "crc32": _checksum(tensors)}
-        write_atomically(path, safetensors.torch.save(tensors, {self.key: json.dumps(header)}))
+        write_atomically(path, self.encode(header, tensors))
 
     def read(self, path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         try:
-            with safetensors.safe_open(path, "pt") as file:
-                header = json.loads((file.metadata() or {})[self.key])
-                version = header["format_version"]
-                tensors = {key: file.get_tensor(key) for key in file.offset_keys()}
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-            raise InputError(f"{path}: not a uwdetect {self.name}, or a damaged one") from None
-        if version not in range(1, self.version + 1):
-            raise InputError(
-                f"{path}: {self.name} format {version}, but this uwdetect reads format "
-                f"{self.version}{' and earlier' if self.version > 1 else ''}"
-            )
-        if "crc32" in header and header["crc32"] != _checksum(tensors):
-            raise InputError(f"{path}: damaged; its tensors do not match their checksum")
-        return header, tensors
-
-
-def _checksum(tensors: dict[str, Tensor]) -> int:
-    crc = 0
-    for key in sorted(tensors):
-        crc = zlib.crc32(tensors[key].view(-1).view(torch.uint8).numpy().data, crc)
-    return crc
+            return super().read(path)
+        except ValueError as error:
+            raise InputError(str(error)) from None

@@ -10,18 +10,14 @@ from wavedet.head import Head
 from wavedet.pan import PAN
 
 
-class _CheckImages(nn.Module):
-    """A module of its own, so that it is still there after `freeze`."""
-
-    def forward(self, images: Tensor) -> Tensor:
-        if not isinstance(images, Tensor):  # a tracer's stand-in has no shape to check
-            return images
-        if images.ndim != 4 or images.shape[1] != 3 or images.shape[2] % 32 or images.shape[3] % 32:
-            raise ValueError(
-                "WaveDet: expected images of shape [N, 3, H, W] with H and W multiples of 32, "
-                f"got {list(images.shape)}"
-            )
-        return images
+def _check_images(images: Tensor) -> None:
+    if not isinstance(images, Tensor):  # torch.fx's stand-in has no shape to check
+        return
+    if images.ndim != 4 or images.shape[1] != 3 or images.shape[2] % 32 or images.shape[3] % 32:
+        raise ValueError(
+            "WaveDet: expected images of shape [N, 3, H, W] with H and W multiples of 32, "
+            f"got {list(images.shape)}"
+        )
 
 
 class WaveDet(nn.Module):
@@ -39,7 +35,6 @@ class WaveDet(nn.Module):
         super().__init__()
         if num_classes < 1:
             raise ValueError(f"WaveDet: expected at least one class, got {num_classes}")
-        self.check = _CheckImages()
         self.backbone = Backbone()
         self.attention = CSGPA(256) if csgpa else nn.Identity()
         self.neck = EMWFPN() if emwfpn else PAN()
@@ -49,7 +44,7 @@ class WaveDet(nn.Module):
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        images = self.check(images)
+        _check_images(images)
         p2, p3, p4, p5 = self.backbone(images.contiguous(memory_format=torch.channels_last))
         levels = self.neck(p2, p3, p4, self.attention(p5))
         return [head(levels[i]) for i, head in enumerate(self.heads)]

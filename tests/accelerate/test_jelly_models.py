@@ -9,12 +9,8 @@ from torch import nn
 
 from battery import assert_near, eighths, exact_images, with_gradients
 from jelly import MODELS, from_rest, functional, layer, multi_step, neuron, settle, with_twin
+from programs import assert_all_fused, assert_equal, sources
 from uwkernels import accelerate, acceleration_report, freeze
-from uwkernels.freezing.state import stateful_modules
-
-
-def assert_equal(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
 def published(name, device, **options):
@@ -39,10 +35,6 @@ def outputs_and_gradients(model, x):
     return [y.detach(), *torch.autograd.grad(y.square().sum(), list(model.parameters()))]
 
 
-def kinds(frozen):
-    return [type(module).__name__ for module in frozen.modules()]
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_published_models(real_device, name):
     model, x = published(name, real_device)
@@ -56,8 +48,8 @@ def test_published_models(real_device, name):
         assert_near(actual, wanted)
 
     frozen = freeze(fast, x)
-    assert not stateful_modules(frozen)
-    assert not {"Conv2d", "Affine", "BatchNorm2d"} & set(kinds(frozen)) or x.is_cuda
+    assert_all_fused(frozen)
+    assert sources(frozen)["floats"] == 1 + (name == "VGG-11")  # which averages before a layer
     assert_equal(frozen(x), expected[0])
     other = exact_images(3, 1, 3, 32, 32, device=real_device)
     with torch.no_grad():
@@ -69,7 +61,7 @@ def test_published_models(real_device, name):
 def test_sews_other_joins(cnf):
     model, x = published("SEW-ResNet-18", "cpu", cnf=cnf)
     frozen = freeze(model, x)
-    assert kinds(frozen).count("FusedConv") == 19
+    assert sources(frozen)["spikes"] == 19
     assert_equal(frozen(x), model(x))
 
 
@@ -168,8 +160,7 @@ def test_freezing_each_norm(real_device, norm):
         parameter.add_(eighths(*parameter.shape, device=real_device) / 2)
     x = exact_images(3, 2, 3, 8, 8, device=real_device)
     frozen = freeze(settle(model, x), x)
-    assert not stateful_modules(frozen)
-    assert "Affine" not in kinds(frozen)
+    assert_all_fused(frozen)
     assert_equal(pickle.loads(pickle.dumps(frozen))(x), model(x))
 
 

@@ -12,6 +12,7 @@ from torch import nn
 
 import uwkernels
 from battery import assert_near, eighths, with_gradients
+from programs import step_names
 from uwkernels import accelerate, acceleration_report, freeze
 
 
@@ -130,7 +131,7 @@ def test_wavelet_conv(real_device, stride):
     model, x = Pasted(4, stride=stride).to(real_device), torch.randn(2, 4, 9, 12).to(real_device)
     assert_same(model, x, lambda net, x: [net(x)])
     frozen = freeze(model, x)
-    assert [row.replaced for row in acceleration_report(frozen)] == [True]
+    assert step_names(frozen)["ops.wavelet_conv2d"] == 1
     assert_near(frozen(x), model(x))
     assert_near(accelerate(model)(x.half()), frozen(x.half().float()))
 

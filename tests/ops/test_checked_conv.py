@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from battery import LAYOUTS, assert_near, laid_out, random_spikes, with_gradients
 from uwkernels import accelerate, nn
+from uwkernels.accelerating.patching import patch_of
 from uwkernels.ops.checked_conv.dense import dense_fire
 from uwkernels.ops.checked_conv.registration import checked_conv, checked_conv2d
 from uwkernels.ops.spike_conv.checks import make_geometry
@@ -51,7 +52,7 @@ def test_linear_layers(kind, rows):
 
     expected = with_gradients(call, x, *layer.parameters())
     accelerate(torch.nn.Sequential(nn.IF(), layer))
-    assert type(layer) is not torch.nn.Linear
+    assert patch_of(layer) is not None
     for a, e in zip(with_gradients(call, x, *layer.parameters()), expected, strict=True):
         assert_near(a, e)
 
@@ -61,7 +62,9 @@ def test_linear_layers(kind, rows):
 def test_opcheck(kind, side):
     x, weight = inputs(kind, 2, 3, 8, side, side), torch.randn(4, 8, 1, 1)
     geometry = list(make_geometry(weight, 1, 0, 1, 1))
-    torch.library.opcheck(dense_fire, (x, weight, None, None, None, geometry, list(nn.IF().rule())))
+    torch.library.opcheck(
+        dense_fire, (x, weight, None, None, None, geometry, list(nn.IF().rule()), 2)
+    )
     torch.library.opcheck(
         checked_conv, (x.requires_grad_(), weight.requires_grad_(), None, geometry)
     )

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import uwkernels
 from battery import assert_near
-from uwkernels.freezing.dense import DenseConv
+from programs import layers
 from uwkernels.ops.dense_conv.registration import dense_conv
 from uwkernels.ops.dense_conv.weights import arrange
 
@@ -28,7 +28,8 @@ def test_matches_conv2d(
     for form, pixels in (((size, stride, size // 2), 0), ((3, 1, 1), 256)):  # direct, and Winograd
         conv = torch.nn.Conv2d(inputs, outputs, *form, bias=bias)
         with uwkernels.backend(isa):
-            actual = DenseConv(conv.weight, conv.bias, conv.stride[0], pixels, silu)(x)
+            arranged = arrange(conv.weight, conv.stride[0], pixels)
+            actual = dense_conv(x, arranged, conv.bias, conv.stride[0], silu)
         assert_near(actual, F.silu(conv(x)) if silu else conv(x))
 
 
@@ -45,7 +46,7 @@ def test_freeze_takes_the_layers_that_suit_it():
     model = torch.nn.Sequential(convs[0], torch.nn.SiLU(inplace=True), *convs[1:])
     x = torch.randn(1, 16, 20, 20)
     frozen = uwkernels.freeze(model, x)
-    assert [m.silu for m in frozen.modules() if isinstance(m, DenseConv)] == [True, False]
+    assert [layer.silu for layer in layers(frozen)] == [True, False, False]
     assert_near(frozen(x), model(x))
     with pytest.raises(RuntimeError, match="to have 16 channels"):
         frozen(x[:, :8])

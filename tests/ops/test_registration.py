@@ -33,7 +33,7 @@ def test_opcheck(real_device, layout):
         _, v = ops.lif_neuron(x, x[0])
         (ops.unpack_spikes(model(x)).sum() + v.sum()).backward()
         ops.spike_denoise(laid_out(random_spikes(*x.shape, device=real_device), layout))
-        freeze(model, x.detach())._run(x.detach())
+        freeze(model, x.detach())(x.detach())
     assert len({op for op, _ in calls.seen}) == 13
 
     differentiable = {

@@ -25,9 +25,10 @@ from battery import (
     random_spikes,
     with_gradients,
 )
+from programs import fused
 from uwkernels import nn, ops
-from uwkernels.freezing.folding import fold_conv
-from uwkernels.freezing.layers import FusedConv
+from uwkernels.freezing.program.layer import Layer, Neuron
+from uwkernels.freezing.runtime.layer import PreparedLayer
 from uwkernels.ops.spike_conv.checks import make_geometry
 
 # Inputs and outputs of a group, and groups.
@@ -89,7 +90,7 @@ def test_epilogue(device, dtype, channels, kernel, steps, shortcut, neuron, rate
             added = eighths(*currents.shape, device=device, dtype=dtype) if shortcut else None
             currents = currents + added if shortcut else currents
             expected = currents if neuron is None else ops.pack_spikes(neuron(currents)).words
-        actual = fold_conv(conv, norm, neuron, dtype)(ops.pack_spikes(spikes), added)
+        actual = fused(conv, norm, neuron, dtype)(ops.pack_spikes(spikes), added)
     if neuron is None:
         assert_near(actual, expected)
     else:
@@ -99,7 +100,9 @@ def test_epilogue(device, dtype, channels, kernel, steps, shortcut, neuron, rate
 def int8_conv(weight, groups=1, rule=None):
     shape = make_geometry(weight.float(), 1, 1, 1, groups)
     ones = torch.ones(1, len(weight), device=weight.device)
-    return FusedConv(weight[None], shape, ones, 0 * ones, rule)
+    return PreparedLayer(
+        Layer("spikes", weight, shape, 1, ones, 0 * ones, neuron=rule and Neuron.of(rule))
+    )
 
 
 @given(channels=CHANNELS, kernel=KERNELS, rate=st.sampled_from([0.02, 0.3, 0.95]))
@@ -184,7 +187,7 @@ def test_firing_that_fills_a_cuda_device(inputs, outputs):
     spikes = random_spikes(4, 8, inputs, 96, 80, rate=0.05, device="cuda")
     with uwkernels.backend("reference"):
         expected = ops.pack_spikes(neuron(conv(spikes)))
-    assert torch.equal(fold_conv(conv, None, neuron, torch.bfloat16)(spikes).words, expected.words)
+    assert torch.equal(fused(conv, None, neuron, torch.bfloat16)(spikes).words, expected.words)
 
 
 def test_float_bool_and_packed_spikes_agree(device):

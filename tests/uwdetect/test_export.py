@@ -1,13 +1,9 @@
-import copy
 import json
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import uwkernels
 from uwdetect import Detector, InputError
@@ -16,9 +12,6 @@ from uwdetect.decode import detections, flatten, to_boxes
 from uwdetect.exporting import portable
 from uwdetect.network import Network
 from uwkernels.backends import cpu_isas
-from uwkernels.freezing.storage.operations import OPERATIONS
-from uwkernels.freezing.storage.reader import from_data
-from uwkernels.freezing.storage.writer import to_data
 
 CPU = torch.device("cpu")
 TINY = {"width": 0.125, "time_steps": 2}
@@ -86,10 +79,9 @@ def test_onnx_of_suyolo_takes_any_size(tmp_path):
         ("wavedet", {"row": "A"}),
     ],
 )
-def test_a_portable_file_gives_the_same_maps(real_device, name, options, tmp_path, monkeypatch):
+def test_a_portable_file_gives_the_same_maps(real_device, name, options, tmp_path):
     detector = settled(name, real_device, **options)
     path = detector.export(tmp_path / "a.safetensors")
-    monkeypatch.delattr(torch.fx.Tracer, "trace")
     loaded = Detector.load(path, device=real_device.type)
     assert (loaded.names, loaded.config, loaded.size) == (detector.names, detector.config, 64)
     images = torch.rand(2, 3, 96, 64, device=real_device)
@@ -141,13 +133,22 @@ def step(header, op):
     return next(step for step in header["graph"]["steps"] if step["op"] == op)
 
 
-def attributes(op, **values):
-    return lambda header, _: step(header, op)["attributes"].update(values)
+def argument(op, position, value):
+    return lambda header, _: step(header, op)["args"].__setitem__(position, value)
 
 
-def tensor(op, name, change):
+def layer(header, source):
+    steps = (step for step in header["graph"]["steps"] if step["op"] == "layer")
+    return next(x for step in steps if (x := step["args"][0]["layer"])["source"] == source)
+
+
+def parts(**values):
+    return lambda header, _: layer(header, "spikes").update(values)
+
+
+def tensor(source, name, change):
     def edit(header, tensors):
-        key = step(header, op)["attributes"][name]
+        key = layer(header, source)[name]["tensor"]
         tensors[key] = change(tensors[key]).contiguous()
 
     return edit
@@ -156,23 +157,23 @@ def tensor(op, name, change):
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda h, _: h.update(format_version=2), "format 2, but this uwdetect reads format 1"),
-        (lambda h, _: h["graph"].update(version=2), "graph version 2"),
+        (lambda h, _: h.update(format_version=3), "format 3, but this uwdetect reads"),
+        (lambda h, _: h["graph"].update(version=3), "program version 3"),
         (lambda h, _: h.pop("names"), "not a whole frozen detector"),
         (lambda h, _: h.update(names=["a"]), "do not fit its class names"),
-        (lambda h, _: step(h, "sum").update(op="os.getcwd"), "unknown operation 'os.getcwd'"),
-        (lambda h, _: step(h, "sum").update(inputs=[9999]), "earlier values"),
-        (lambda h, _: step(h, "sum").update(inputs=[1, 1]), "cannot take 2 inputs"),
-        (lambda h, _: step(h, "spike_denoise").update(inputs=[0]), "do not fit together"),
-        (attributes("sum", out=1), "sum takes"),
-        (attributes("upsample_spikes", factor=10**6), "cannot take 1000000 as its factor"),
-        (attributes("spike_conv2d", stride=[0, 0]), "as its stride"),
-        (attributes("spike_conv2d", shift=None), "a scale and a shift"),
-        (attributes("spike_conv2d", weight="gone"), "no tensor 'gone'"),
-        (tensor("spike_conv2d", "weight", lambda x: x[:, :4]), "input channels"),
-        (tensor("spike_conv2d", "shift", lambda x: x[:, :4]), "of one shape"),
-        (tensor("encode", "weight", lambda x: x / 0), "not finite"),
-        (tensor("encode", "weight", lambda x: x.long()), "torch.int64"),
+        (lambda h, _: step(h, "Tensor.sum").update(op="os.getcwd"), "operation 'os.getcwd'"),
+        (lambda h, _: step(h, "Tensor.sum").update(op="torch.load"), "operation 'torch.load'"),
+        (argument("Tensor.sum", 0, {"value": 9999}), "earlier values"),
+        (argument("Tensor.sum", 1, {"value": 0}), "do not fit together"),
+        (argument("ops.spike_denoise", 0, {"value": 0}), "do not fit together"),
+        (argument("ops.upsample_spikes", 1, 10**7), "do not fit together"),
+        (parts(form=[[0, 0], [1, 1], [1, 1], 1]), "stride"),
+        (parts(shift=None), "a scale and a shift"),
+        (parts(weight={"tensor": "gone"}), "no tensor 'gone'"),
+        (tensor("spikes", "weight", lambda x: x[:, :4]), "input channels"),
+        (tensor("spikes", "shift", lambda x: x[:, :4]), "of one shape"),
+        (tensor("floats", "weight", lambda x: x / 0), "not finite"),
+        (tensor("floats", "weight", lambda x: x.long()), "torch.int64"),
     ],
 )
 def test_wrong_content_is_refused(spiking_file, tmp_path, edit, cause):
@@ -191,34 +192,3 @@ def test_a_damaged_file_is_refused(spiking_file, tmp_path, damage):
     (tmp_path / "a").write_bytes(damage(spiking_file.read_bytes()))
     with pytest.raises(InputError, match="damaged"):
         Detector.load(tmp_path / "a")
-
-
-@settings(max_examples=100)
-@given(data=st.data())
-def test_any_changed_step_loads_or_is_a_value_error(spiking_file, data):
-    header, tensors = portable.FORMAT.read(spiking_file)
-    graph = copy.deepcopy(header["graph"])
-    chosen = data.draw(st.sampled_from(graph["steps"]))
-    part = data.draw(st.sampled_from([chosen, chosen["attributes"] or chosen]))
-    small = st.integers(-2, 40)
-    values = st.none() | small | st.lists(small, max_size=2) | st.sampled_from([*OPERATIONS, {}])
-    part[data.draw(st.sampled_from(list(part)))] = data.draw(values | st.floats())
-    try:
-        model = from_data(graph, tensors, torch.zeros(1, 3, 32, 32))
-    except ValueError as error:
-        assert "step" in str(error) and "\n" not in str(error)
-    else:
-        assert len(model(torch.zeros(1, 3, 32, 32))) == 2
-
-
-def test_a_model_with_another_operation_is_refused():
-    frozen = uwkernels.freeze(torch.nn.Sequential(torch.nn.Tanh()), torch.zeros(1))
-    with pytest.raises(ValueError, match="tanh cannot be stored"):
-        to_data(frozen)
-
-
-def test_the_manual_lists_every_operation():
-    page = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8")
-    for name, operation in OPERATIONS.items():
-        (row,) = [x for x in page.splitlines() if re.match(rf"\|[^|]*`{name}`", x)]
-        assert all(f"`{attribute}`" in row for attribute in operation.attributes), name

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import fx, nn
 
 import uwkernels
+from programs import layers, step_names
 from uwkernels.nn import WTConv2d
 from wavedet import WaveDet
 from wavedet.csgpa import CSGPA
@@ -138,9 +139,10 @@ def test_plain_fx_traces_the_convolutional_parts():
 def test_frozen_model_agrees_at_other_sizes(row):
     model = unsettled(WaveDet(3, **ROWS[row][0]))
     frozen = uwkernels.freeze(model, torch.rand(1, 3, 64, 64))
-    kinds = [type(module) for module in frozen.modules()]
-    assert RepConv not in kinds
-    assert kinds.count(nn.BatchNorm2d) == (6 if row == "E" else 0)  # ORWNet's follow no convolution
+    norms = step_names(frozen)["batch_norm"]
+    assert norms == (6 if row == "E" else 0)  # ORWNet's follow no convolution
+    convolutions = sum(type(module) is nn.Conv2d for module in model.modules())
+    assert (len(layers(frozen)) < convolutions) == (row == "E")  # each RepConv's branches are one
     for shape in [(1, 3, 32, 32), (3, 3, 96, 160)]:
         x = torch.rand(shape)
         torch.testing.assert_close(frozen(x), model(x))

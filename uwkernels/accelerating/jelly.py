@@ -42,6 +42,27 @@ def learned_leak(node: Any) -> Tensor | None:
     return node.w.float().sigmoid() if _is_a(node, "ParametricLIFNode") else None
 
 
+def time_constant(node: Any) -> float:
+    """Its present one; 0 for no leak."""
+    leak = learned_leak(node)
+    if leak is not None:
+        return leak.reciprocal().item()
+    return float(node.tau) if _is_a(node, "LIFNode") else 0.0
+
+
+def dynamics_obstacle(node: Any) -> str | None:
+    """Why our kernels cannot fire as it does, whatever its gradient."""
+    if is_watched(node.surrogate_function):
+        return "its surrogate has a hook"
+    if getattr(node, "_neuron_precision", None) is not None:
+        return "it has a precision of its own"
+    tau = node.tau if _is_a(node, "LIFNode") else 2
+    many_taus = _is_a(node, "ParametricLIFNode") and node.w.ndim > 0
+    if many_taus or not (_is_number(tau) and (node.v_reset is None or _is_number(node.v_reset))):
+        return "its reset or tau is not a single number"
+    return None if tau > 1 else "it needs tau > 1"
+
+
 class JellyNeuron(Accelerated):
     family = ("spikingjelly.BaseNode",)
     known = ("spikingjelly.IFNode", "spikingjelly.LIFNode", "spikingjelly.ParametricLIFNode")
@@ -57,16 +78,11 @@ class JellyNeuron(Accelerated):
             return f"its surrogate is {name}, not SpikingJelly's Sigmoid or ATan"
         if not function.spiking:
             return "its surrogate is not in spiking mode"
-        if is_watched(function):
-            return "its surrogate has a hook"
-        if getattr(module, "_neuron_precision", None) is not None:
-            return "it has a precision of its own"
-        tau, reset = module.tau if _is_a(module, "LIFNode") else 2, module.v_reset
-        numbers = module.v_threshold, 0 if reset is None else reset, tau, function.alpha
-        many_taus = _is_a(module, "ParametricLIFNode") and module.w.ndim > 0
-        if many_taus or not all(_is_number(n) for n in numbers):
-            return "its threshold, reset, tau or alpha is not a single number"
-        return None if tau > 1 and function.alpha > 0 else "it needs tau > 1 and alpha > 0"
+        if reason := dynamics_obstacle(module):
+            return reason
+        if not (_is_number(module.v_threshold) and _is_number(function.alpha)):
+            return "its threshold or alpha is not a single number"
+        return None if function.alpha > 0 else "it needs alpha > 0"
 
     def run(self, x: Any) -> Any:
         node = self.module

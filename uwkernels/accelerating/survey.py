@@ -1,4 +1,7 @@
-"""Which of a model's modules can have our kernels, and why the others cannot."""
+"""The one table of other libraries' layers, for `accelerate` and `freeze`.
+
+Which of a model's modules can have our kernels, and why the others cannot.
+"""
 
 from collections.abc import Iterator
 
@@ -17,19 +20,15 @@ _NEURONS = (JellyNeuron, Leaky)
 _LAYERS = (Conv, Linear, BatchNorm)
 
 
-def _kind(module: nn.Module) -> type[Accelerated] | None:
+def kind_of_layer(module: nn.Module) -> type[Accelerated] | None:
     if is_wavelet_conv(module):
         return WaveletConv
     classes = set(lineage(module))
     return next((k for k in (*_NEURONS, *_LAYERS) if classes.intersection(k.family)), None)
 
 
-def has_foreign_neurons(model: nn.Module) -> bool:
-    return any(_kind(module) in _NEURONS for module in model.modules())
-
-
 def has_neurons(model: nn.Module) -> bool:
-    return has_foreign_neurons(model) or any(isinstance(m, IF) for m in model.modules())
+    return any(isinstance(m, IF) or kind_of_layer(m) in _NEURONS for m in model.modules())
 
 
 def _obstacle(module: nn.Module, kind: type[Accelerated], spiking: bool) -> str | None:
@@ -50,7 +49,7 @@ def survey(
     """The name, module, kind and obstacle of each layer that is of interest."""
     covered: set[nn.Module] = set()
     for name, module in model.named_modules():
-        kind = _kind(module)
+        kind = kind_of_layer(module)
         if kind is None or module in covered:
             continue
         if kind is WaveletConv:

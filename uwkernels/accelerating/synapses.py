@@ -10,8 +10,8 @@ from uwkernels.accelerating.recognising import takes_steps
 from uwkernels.accelerating.strides import LayoutSource, reshaped
 from uwkernels.backends import uses_triton
 from uwkernels.ops.checked_conv import checked_conv2d
+from uwkernels.ops.geometry import layer_geometry
 from uwkernels.ops.layout import in_layout
-from uwkernels.ops.spike_conv.geometry import layer_geometry
 
 
 def _serves(x: Any, weight: Tensor) -> bool:

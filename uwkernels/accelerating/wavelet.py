@@ -14,7 +14,7 @@ _PARTS = {"base_conv", "base_scale", "wavelet_convs", "wavelet_scale"}
 
 
 def is_wavelet_conv(module: nn.Module) -> bool:
-    return module._modules.keys() >= _PARTS or isinstance(module, WTConv2d)
+    return _PARTS.issubset(module._modules.keys()) or isinstance(module, WTConv2d)
 
 
 def _learns_filters(module: nn.Module) -> bool:

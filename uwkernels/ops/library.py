@@ -1,6 +1,7 @@
 """Registration with `torch.library`."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -11,13 +12,38 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _library = torch.library.Library("uwkernels", "DEF")
 
 
+class _Interception(threading.local):
+    """While `freeze` runs a model in this thread, `handler` gets the calls of our functions."""
+
+    def __init__(self) -> None:
+        self.handler: Any = None
+
+
+interception = _Interception()
+
+
+def capturable(function: Function) -> Function:
+    """Lets `freeze` record a call of `function` as one step."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        handler = interception.handler
+        if handler is None:
+            return function(*args, **kwargs)
+        return handler.call_op(function, args, kwargs)
+
+    return cast(Function, call)
+
+
 def operator(function: Function) -> Function:
     """Register an annotated function as `torch.ops.uwkernels.<its name>`, and return that op.
 
-    A call costs less than half of what one through `torch.library.custom_op` does.
+    A call costs less than half of what one through `torch.library.custom_op` does. An
+    argument called `carried` holds potentials, which the op reads and then overwrites.
     """
     name = function.__name__
-    _library.define(name + torch.library.infer_schema(function, mutates_args=()))
+    written = ["carried"] if "carried" in function.__annotations__ else []
+    _library.define(name + torch.library.infer_schema(function, mutates_args=written))
     _library.impl(name, function, "CompositeExplicitAutograd")
     return cast(Function, getattr(torch.ops.uwkernels, name).default)
 

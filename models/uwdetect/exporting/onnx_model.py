@@ -15,7 +15,7 @@ from uwdetect.errors import InputError
 from uwdetect.network import Network
 from uwdetect.resizing import GREY, MULTIPLE
 from uwkernels import backend
-from uwkernels.freezing.tracing import simplify
+from uwkernels.freezing.capture.source import simplify
 
 OPSET = 18
 

@@ -1,8 +1,6 @@
-"""The portable file: a frozen detector as one safetensors file. docs/export.md has the format."""
+"""The portable file: a frozen detector as one safetensors file. docs/formats.md has the format."""
 
-import json
 import reprlib
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,11 +17,12 @@ from uwdetect.errors import InputError
 from uwdetect.network import Network
 from uwdetect.provenance import Provenance
 from uwdetect.tensor_file import TensorFile
-from uwkernels.freezing import PRECISIONS
+from uwkernels.freezing import PRECISIONS, Frozen
 from uwkernels.freezing.storage.reader import from_data
 from uwkernels.freezing.storage.writer import to_data
+from uwkernels.tensor_file import json_checksum
 
-FORMAT = TensorFile("frozen detector", key="uwdetect.frozen", version=1)
+FORMAT = TensorFile("uwdetect", "frozen detector", key="uwdetect.frozen", version=2)
 TRIAL_SIZE = 64
 
 
@@ -39,10 +38,10 @@ class Portable:
     provenance: Provenance
 
 
-def encode(network: Network, frozen: nn.Module, precision: str) -> tuple[Any, dict[str, Tensor]]:
+def encode(network: Network, frozen: Frozen, precision: str) -> tuple[Any, dict[str, Tensor]]:
     """A file's header and tensors."""
     try:
-        graph, tensors = to_data(frozen, skip={"check"})
+        graph, tensors = to_data(frozen)
     except ValueError as error:
         raise InputError(f"this model has no portable form: {error}") from error
     extras = {"strides": network.strides, "precision": precision, "graph": graph}
@@ -50,11 +49,7 @@ def encode(network: Network, frozen: nn.Module, precision: str) -> tuple[Any, di
 
 
 def write(path: Path, header: Any, tensors: dict[str, Tensor]) -> None:
-    FORMAT.write(path, header | {"graph_crc32": _checksum(header["graph"])}, tensors)
-
-
-def _checksum(graph: Any) -> int:
-    return zlib.crc32(json.dumps(graph).encode())
+    FORMAT.write(path, header | {"graph_crc32": json_checksum(header["graph"])}, tensors)
 
 
 def is_portable(path: Path) -> bool:
@@ -79,7 +74,7 @@ def load(path: Path, device: torch.device, precision: str | None) -> Portable:
 def _load(
     header: Any, tensors: dict[str, Tensor], device: torch.device, precision: str | None
 ) -> Portable:
-    if header["graph_crc32"] != _checksum(header["graph"]):
+    if header["graph_crc32"] != json_checksum(header["graph"]):
         raise ValueError("damaged; its graph does not match its checksum")
     config, names = model_config(header["model"], **header["config"]), header["names"]
     size, strides = header["size"], tuple(header["strides"])
@@ -91,8 +86,19 @@ def _load(
     precision = _choose_precision(header["precision"], precision, device)
 
     example = torch.zeros(1, 3, TRIAL_SIZE, TRIAL_SIZE, device=device)
-    model = from_data(header["graph"], tensors, example, PRECISIONS[precision])
-    maps = model(example)
+    model = from_data(header["graph"], tensors, device, precision)
+    try:
+        maps = model(example)
+    except (
+        AttributeError,
+        IndexError,
+        OverflowError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f"the steps do not fit together: {cause}") from error
     shapes = [(1, 4 * BINS + len(names), TRIAL_SIZE // s, TRIAL_SIZE // s) for s in strides]
     if not isinstance(maps, list) or [isinstance(x, Tensor) and x.shape for x in maps] != shapes:
         raise ValueError("its outputs do not fit its class names and strides")

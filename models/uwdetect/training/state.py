@@ -12,7 +12,7 @@ from uwdetect.network import Network
 from uwdetect.tensor_file import TensorFile
 from uwdetect.training.config import TrainConfig
 
-FORMAT = TensorFile("training state", key="uwdetect_training", version=2)
+FORMAT = TensorFile("uwdetect", "training state", key="uwdetect_training", version=2)
 STATE = "state.safetensors"
 COLUMNS = ("epoch", "step", "minutes", *TERMS, "mAP50", "mAP50-95", "lr")
 

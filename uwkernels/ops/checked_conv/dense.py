@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.layout import distinct_steps, in_layout
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.neuron.packed import fire_and_pack
 from uwkernels.ops.packing.registration import new_words
 from uwkernels.ops.spike_conv.backward import dense_gradient
-from uwkernels.ops.spike_conv.geometry import Geometry
 
 
 def is_linear(size: torch.Size, shape: Geometry) -> bool:
@@ -52,12 +52,18 @@ def dense_fire(
     shortcut: Tensor | None,
     geometry: Sequence[int],
     rule: Sequence[float],
+    steps: int,
+    thresholds: Tensor | None = None,
+    carried: Tensor | None = None,
 ) -> Tensor:
-    """`fused_conv` with a rule, for input that is not spikes."""
+    """`fused_conv` with a rule, for input that is not spikes. It has one step, or `steps`."""
     sums = convolve(distinct_steps(x).to(weight.dtype), weight, None, Geometry(*geometry))
-    return fire_and_pack(sums, scale, shift, shortcut, rule, len(x))
+    return fire_and_pack(sums, scale, shift, shortcut, rule, steps, thresholds, carried)
 
 
 @fake(dense_fire)
-def _(x: Tensor, *others: Any) -> Tensor:
-    return new_words(x, Geometry(*others[-2]).output_shape(x.movedim(2, -1)))
+def _(
+    x: Tensor, weight: Any, scale: Any, shift: Any, shortcut: Any, geometry: Sequence[int],
+    rule: Any, steps: int, *firing: Any,
+) -> Tensor:  # fmt: skip
+    return new_words(x, (steps, *Geometry(*geometry).output_shape(x.movedim(2, -1))[1:]))

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from uwkernels.ops.checked_conv import dense
 from uwkernels.ops.checked_conv.planes import split_into_planes
+from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.layout import distinct_steps, new_steps
 from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.packing.packed import word_count
 from uwkernels.ops.spike_conv.backward import conv_input_gradient, conv_weight_gradient
-from uwkernels.ops.spike_conv.geometry import Geometry
 from uwkernels.ops.spike_conv.registration import spike_conv
 
 _FEWEST_ROWS = 256  # of a linear layer's input, which must repay arranging its weights

@@ -7,7 +7,7 @@ from torch import Tensor
 from uwkernels.backends import bit_kernels, uses_reference
 from uwkernels.ops.denoise import reference
 from uwkernels.ops.layout import is_channels_last
-from uwkernels.ops.library import fake, operator
+from uwkernels.ops.library import capturable, fake, operator
 from uwkernels.ops.packing import PackedSpikes, pack_spikes, unpack_spikes
 from uwkernels.ops.packing.channels import Form
 from uwkernels.ops.packing.registration import as_packed, check_binary, check_spikes, unpack
@@ -27,6 +27,7 @@ def _(words: Tensor, channels: Any) -> Tensor:
     return words.new_empty(words.shape)
 
 
+@capturable
 def spike_denoise(spikes: Form) -> Form:
     """Fill enclosed zeros and clear lone spikes in each map of `[T, N, C, H, W]`.
 

@@ -4,30 +4,29 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from uwkernels.backends import has_wide_vectors, native, uses_reference
 from uwkernels.ops.dense_conv.weights import WINOGRAD_SIDE
+from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.sizes import ceil_div
 
 
-def suits(conv: nn.Conv2d) -> bool:
-    size, stride = conv.kernel_size[0], conv.stride[0]
-    form = conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups
+def suits(shape: Geometry) -> bool:
+    size, stride = shape.kernel_h, shape.stride_h
     return (
         has_wide_vectors()
-        and form == ((size, size), (stride, stride), (size // 2, size // 2), (1, 1), 1)
-        and size in (1, 3)
-        and conv.padding_mode == "zeros"
-        and conv.in_channels >= 16  # oneDNN is the faster on an RGB image
-        and conv.out_channels % 16 == 0
+        and shape.kernel_w == size in (1, 3)
+        and shape.options == ((stride, stride), (size // 2, size // 2), (1, 1), 1)
+        and shape.in_channels >= 16  # oneDNN is the faster on an RGB image
+        and shape.out_channels % 16 == 0
     )
 
 
-def accepts(x: Tensor, arranged: Tensor) -> bool:
-    alike = x.is_cpu and arranged.is_cpu and x.dtype == arranged.dtype == torch.float32
-    return alike and x.ndim == 4 and x.shape[1] == arranged.shape[2] and not uses_reference(x)
+def accepts(x: Tensor, shape: Geometry) -> bool:
+    fits = x.is_cpu and x.dtype == torch.float32 and x.ndim == 4 and x.shape[1] == shape.in_channels
+    return fits and not uses_reference(x)
 
 
 def _new_rows(x: Tensor, arranged: Tensor, stride: int) -> Tensor:

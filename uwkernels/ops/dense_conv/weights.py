@@ -10,9 +10,13 @@ _POINTS = (0, 0.625, -0.625, 1.5, -1.5)  # and infinity, as in csrc/cpu/winograd
 WINOGRAD_SIDE = len(_POINTS) + 1
 
 
+def repays_winograd(weight: Tensor, stride: int, pixels: int) -> bool:
+    return weight.shape[-1] == 3 and stride == 1 and weight.shape[1] % 16 == 0 and pixels >= 256
+
+
 def arrange(weight: Tensor, stride: int, pixels: int) -> Tensor:
     """`[taps, out / 16, in, 16]`; or Winograd's 36 points, if so many output pixels repay them."""
-    if weight.shape[-1] == 3 and stride == 1 and weight.shape[1] % 16 == 0 and pixels >= 256:
+    if repays_winograd(weight, stride, pixels):
         return to_winograd_points(_in_bands(weight).double()).to(weight.dtype)
     return _in_bands(weight)
 

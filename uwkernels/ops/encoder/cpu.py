@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uwkernels.backends import native
+from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.layout import distinct_steps
-from uwkernels.ops.neuron.rule import Rule
-from uwkernels.ops.spike_conv.geometry import Geometry
+from uwkernels.ops.neuron.operands import Firing
 
 
 def arrange(weight: Tensor) -> Tensor:
@@ -17,8 +17,8 @@ def arrange(weight: Tensor) -> Tensor:
 
 
 def encode(
-    x: Tensor, arranged: Tensor, scale: Tensor, shift: Tensor, shape: Geometry, rule: Rule,
+    x: Tensor, arranged: Tensor, scale: Tensor, shift: Tensor, shape: Geometry, firing: Firing,
     dtype: torch.dtype, out: Tensor,
 ) -> None:  # fmt: skip
     frames = distinct_steps(x).to(dtype).float().movedim(2, -1)
-    native().encode(frames, arranged, shape, scale, shift, rule, out)
+    native().encode(frames, arranged, shape, scale, shift, *firing.for_native(), out)

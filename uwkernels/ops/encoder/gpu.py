@@ -7,11 +7,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.launch import launch
-from uwkernels.ops.neuron.gpu_step import charge, discharge, rule_arguments, to_bits
-from uwkernels.ops.neuron.rule import Rule
+from uwkernels.ops.neuron.gpu_step import fire_step, rule_arguments, to_bits
+from uwkernels.ops.neuron.operands import Firing
 from uwkernels.ops.sizes import ceil_div
-from uwkernels.ops.spike_conv.geometry import Geometry
 from uwkernels.ops.spike_conv.gpu_bits import dot
 
 _PIXELS = 64
@@ -61,7 +61,7 @@ def _encode(
             sums = _sums(frame, top, left, sizes, strides, weights, SHAPE, COLUMNS)
         current = sums * tl.load(scale + t * step_table[0] + channel, real)
         current += tl.load(shift + t * step_table[1] + channel, real)
-        fired, v = discharge(charge(v, current, rule, KIND), rule, KIND)
+        fired, v = fire_step(v, current, rule, KIND)
         to = out + ((t * images + image) * area + pixel) * WORDS + word
         tl.store(to, to_bits(fired & real, 32), (pixel < area) & (word < WORDS))
 
@@ -73,7 +73,7 @@ def arrange(weight: Tensor) -> Tensor:
 
 
 def encode(
-    x: Tensor, arranged: Tensor, scale: Tensor, shift: Tensor, shape: Geometry, rule: Rule,
+    x: Tensor, arranged: Tensor, scale: Tensor, shift: Tensor, shape: Geometry, firing: Firing,
     dtype: torch.dtype, out: Tensor,
 ) -> None:  # fmt: skip
     steps, images, height, width, _ = out.shape
@@ -81,6 +81,6 @@ def encode(
     launch(
         _encode, (images * ceil_div(height * width, _PIXELS), ceil_div(shape.out_channels, band)),
         x, x.stride(), arranged, scale, shift, (scale.stride(0), shift.stride(0)), out, images,
-        (*x.shape[3:], height, width), **rule_arguments(rule), SHAPE=shape,
+        (*x.shape[3:], height, width), **rule_arguments(firing.rule), SHAPE=shape,
         COLUMNS=arranged.shape[1], STEPS=steps, REPEATED=len(x) == 1, BLOCK_M=_PIXELS, BLOCK_N=band,
     )  # fmt: skip

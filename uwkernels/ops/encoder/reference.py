@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
+from uwkernels.ops.affine import affine
+from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.neuron.reference import neuron
 from uwkernels.ops.neuron.rule import Rule
-from uwkernels.ops.sebn.reference import affine
-from uwkernels.ops.spike_conv.geometry import Geometry
 from uwkernels.ops.spike_conv.reference import spike_conv2d
 
 

@@ -6,11 +6,12 @@ from typing import Any
 from torch import Tensor
 
 from uwkernels.backends import kernels
+from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.layout import as_table
 from uwkernels.ops.library import fake, operator
+from uwkernels.ops.neuron.operands import Firing
 from uwkernels.ops.neuron.rule import Rule
 from uwkernels.ops.packing.registration import new_words
-from uwkernels.ops.spike_conv.geometry import Geometry
 
 
 def suits(shape: Geometry) -> bool:
@@ -42,16 +43,22 @@ def encode(
     geometry: Sequence[int],
     rule: Sequence[float],
     steps: int,
+    thresholds: Tensor | None = None,
+    carried: Tensor | None = None,
 ) -> Tensor:
-    """The words of `reference.encode`."""
+    """The words of `reference.encode`. Only a CPU takes the last two arguments, `Firing`'s."""
     shape = Geometry(*geometry)
     out = _new_output(x, shape, steps)
     if out.numel():
         tables = as_table(scale, steps), as_table(shift, steps)
-        kernels("encoder", x).encode(x, arranged, *tables, shape, Rule(*rule), weight.dtype, out)
+        firing = Firing(Rule(*rule), thresholds, carried)
+        kernels("encoder", x).encode(x, arranged, *tables, shape, firing, weight.dtype, out)
     return out
 
 
 @fake(encode)
-def _(x: Tensor, *others: Any) -> Tensor:
-    return _new_output(x, Geometry(*others[-3]), others[-1])
+def _(
+    x: Tensor, weight: Any, arranged: Any, scale: Any, shift: Any, geometry: Sequence[int],
+    rule: Any, steps: int, *firing: Any,
+) -> Tensor:  # fmt: skip
+    return _new_output(x, Geometry(*geometry), steps)

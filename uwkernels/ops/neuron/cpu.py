@@ -38,12 +38,19 @@ def fire(
     spikes: Tensor,
     potentials: Tensor | None,
     leak: Tensor | None = None,
+    thresholds: Tensor | None = None,
 ) -> None:
     """Fill `spikes`, as words if it is int32, and the last or every step's `potentials`."""
     with widened_output(spikes) as out:
         floats, words = (None, out) if out.dtype == torch.int32 else (out, None)
         native().fire(
-            *map(widened, drive), _with_leak(rule, leak), channels_last, floats, words, potentials
+            *map(widened, drive),
+            _with_leak(rule, leak),
+            thresholds,
+            channels_last,
+            floats,
+            words,
+            potentials,
         )
 
 

@@ -20,7 +20,14 @@ from uwkernels.ops.gpu_grid import (
     write_sums,
 )
 from uwkernels.ops.launch import launch, processors
-from uwkernels.ops.neuron.gpu_step import charge, discharge, rule_arguments, step_backward, to_bits
+from uwkernels.ops.neuron.gpu_step import (
+    charge,
+    discharge,
+    fire_step,
+    rule_arguments,
+    step_backward,
+    to_bits,
+)
 from uwkernels.ops.neuron.operands import Drive
 from uwkernels.ops.neuron.rule import Rule
 
@@ -51,7 +58,7 @@ def _with_leak(rule, leak):
 
 @triton.jit
 def _fire(
-    x, start, scale, shift, shortcut, spikes, potentials, leak, steps, sizes, rule,
+    x, start, scale, shift, shortcut, spikes, potentials, leak, thresholds, steps, sizes, rule,
     KIND: tl.constexpr, UNROLL: tl.constexpr, REPEAT: tl.constexpr, PACK: tl.constexpr,
     EVERY_STEP: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr,
 ):  # fmt: skip
@@ -59,6 +66,8 @@ def _fire(
     channels = sizes[1]
     rule = _with_leak(rule, leak)
     at = spot(sizes, image, position, channel)
+    if thresholds is not None:
+        rule = (per_channel(thresholds, 0, at), rule[1], rule[2], rule[3])
     v = _start(start, at, rule)
     if REPEAT:
         current = _current(read(x, 0, at), scale, shift, shortcut, 0, at)
@@ -73,7 +82,7 @@ def _fire(
                 value = read(x, t, at)
                 currents += (_current(value, scale, shift, shortcut, t, at),)
         for i in tl.static_range(UNROLL):
-            fired, v = discharge(charge(v, currents[i], rule, KIND), rule, KIND)
+            fired, v = fire_step(v, currents[i], rule, KIND)
             if PACK:
                 # Bytes, since a thread holds 8 channels and would need others' help for a word.
                 byte = tl.program_id(0) % tl.cdiv(channels, BLOCK_C) * (BLOCK_C // 8)
@@ -156,6 +165,7 @@ def fire(
     spikes: Tensor | None,
     potentials: Tensor | None,
     leak: Tensor | None = None,
+    thresholds: Tensor | None = None,
 ) -> None:
     steps = drive.x.shape[0]
     pack = spikes is not None and spikes.dtype == torch.int32
@@ -165,7 +175,8 @@ def fire(
         tiles = tiling(drive.x, channels_last, TILE)
     launch(
         _fire, (tiles.programs,), *map(strided, drive), strided(spikes), strided(potentials),
-        leak, steps, tiles.sizes, **_arguments(rule, leak), **tiles.blocks,
+        leak, strided(None if thresholds is None else thresholds[None]), steps, tiles.sizes,
+        **_arguments(rule, leak), **tiles.blocks,
         UNROLL=min(steps & -steps, 4), REPEAT=_repeats(drive), PACK=pack,
         EVERY_STEP=potentials is not None and potentials.shape[0] > 1,
     )  # fmt: skip

@@ -53,6 +53,12 @@ def discharge(charged, rule, KIND: tl.constexpr):
 
 
 @triton.jit
+def fire_step(v, current, rule, KIND: tl.constexpr):
+    """Whether it fires, and the next potential. The rule's threshold may be a row of channels."""
+    return discharge(charge(v, current, rule, KIND), rule, KIND)
+
+
+@triton.jit
 def step_backward(charged, grad_spike, grad_v, rule, KIND: tl.constexpr):
     """The gradients of the step's current and of the potential before it."""
     threshold, rest, leak, alpha = rule

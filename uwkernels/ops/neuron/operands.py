@@ -1,10 +1,11 @@
 """What the neuron kernels read."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from uwkernels.ops.layout import as_grid, as_table
+from uwkernels.ops.neuron.rule import Rule
 
 
 class Drive(NamedTuple):
@@ -19,6 +20,23 @@ class Drive(NamedTuple):
     scale: Tensor | None = None
     shift: Tensor | None = None
     shortcut: Tensor | None = None
+
+
+class Firing(NamedTuple):
+    """What a kernel needs to fire from its own currents, in inference."""
+
+    rule: Rule
+    thresholds: Tensor | None = None  # float32 `[C]`, in the place of the rule's one
+    carried: Tensor | None = None  # float32 `[1, N, C, H, W]`, channels-last; read, then written
+
+    @property
+    def is_plain(self) -> bool:
+        return self.thresholds is None and self.carried is None
+
+    def for_native(self) -> tuple[Any, ...]:
+        """As csrc/cpu/neuron.h takes it, with a row of potentials for each pixel."""
+        rows = None if self.carried is None else as_grid(self.carried, True)[0, 0]
+        return self.rule, self.thresholds, rows
 
 
 def make_drive(

@@ -9,7 +9,7 @@ from torch import Tensor
 from uwkernels.backends import kernels, uses_reference
 from uwkernels.ops.checks import check_float, check_operand
 from uwkernels.ops.layout import as_line, is_channels_last, new_steps
-from uwkernels.ops.library import fake, gradient, operator
+from uwkernels.ops.library import capturable, fake, gradient, operator
 from uwkernels.ops.neuron import reference
 from uwkernels.ops.neuron.operands import Drive
 from uwkernels.ops.neuron.rule import Rule, make_rule
@@ -71,10 +71,11 @@ def _safe_from_writes(x: Tensor | None) -> Tensor | None:
     """A neuron in plain PyTorch keeps no input, so models go on to write `x += branch(x)`."""
     if type(x) is not Tensor:  # a compiler's stand-in, whose graph has no writes left
         return x
-    # Copying on the first write is free until then, but moves the tensor, and a CUDA graph's
-    # input must stay where it is.
-    is_intermediate = (x if x._base is None else x._base).grad_fn is not None
-    return torch._lazy_clone(x.detach()) if is_intermediate else x.detach().clone()
+    origin = x if x._base is None else x._base
+    if origin.grad_fn is not None:  # copying on the first write costs nothing until then
+        return torch._lazy_clone(x.detach())
+    # That write would move the tensor, and a CUDA graph's input must stay where it is.
+    return x if origin.requires_grad else x.detach().clone()  # autograd forbids writes to a leaf
 
 
 def _save(ctx: Any, inputs: Any, output: Any) -> None:
@@ -108,25 +109,27 @@ def _(ctx: Any, grad_spikes: Tensor | None, grad_potentials: Tensor | None) -> A
     return grad_x, None if v is None else grad_v, None, None, grad_leak
 
 
-def _check(op: str, x: Tensor, v: Tensor | None) -> None:
+def check_currents(op: str, x: Tensor, v: Tensor | None) -> None:
     check_float(op, "x", x)
     if x.ndim == 0 or x.shape[0] == 0:
         raise ValueError(f"{op}: expected x of shape [T, ...] with T >= 1, got {list(x.shape)}")
     check_operand(op, "v", v, x.shape[1:], x.device)
 
 
+@capturable
 def fire_from_rest(op: str, x: Tensor, rule: Rule) -> Tensor:
     """The spikes alone, which saves writing the potential."""
-    _check(op, x, None)
+    check_currents(op, x, None)
     if uses_reference(x):
         return reference.neuron(x, None, rule, False)[0]
     return neuron(x, None, list(rule), 0)[0]
 
 
-def _run(
+@capturable
+def fire_sequence(
     op: str, x: Tensor, v: Tensor | None, all_potentials: bool, **constants: Any
 ) -> tuple[Tensor, Tensor]:
-    _check(op, x, v)
+    check_currents(op, x, v)
     rule = make_rule(op, **constants)
     v = None if v is None else v.to(reference.potential_dtype(x))
     if uses_reference(x):
@@ -152,7 +155,7 @@ def if_neuron(
     Returns the spikes and the final potential, or with `all_potentials` that of every step.
     `reset=None` subtracts the threshold. Potentials are float32 for half-precision currents.
     """
-    return _run(
+    return fire_sequence(
         "if_neuron", x, v, all_potentials, threshold=threshold, reset=reset,
         surrogate=surrogate, alpha=alpha, detach_reset=detach_reset,
     )  # fmt: skip
@@ -172,7 +175,7 @@ def lif_neuron(
     all_potentials: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`if_neuron` with a leak of `1 / tau` a step. `decay_input` divides the current by `tau`."""
-    return _run(
+    return fire_sequence(
         "lif_neuron", x, v, all_potentials, tau=tau, decay_input=decay_input, threshold=threshold,
         reset=reset, surrogate=surrogate, alpha=alpha, detach_reset=detach_reset,
     )  # fmt: skip

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from uwkernels.ops.checks import check_device, check_list, is_size
 from uwkernels.ops.layout import is_channels_last
-from uwkernels.ops.library import fake, gradient, operator
+from uwkernels.ops.library import capturable, fake, gradient, operator
 from uwkernels.ops.packing.packed import PackedSpikes, new_edge
 from uwkernels.ops.packing.registration import check_form, pack_spikes, unpack_spikes
 
@@ -87,6 +87,7 @@ def _concat_packed(parts: Sequence[PackedSpikes]) -> PackedSpikes:
     return PackedSpikes(words, sum(sizes), join_edges(edges))
 
 
+@capturable
 def concat_channels(parts: Sequence[Tensor | PackedSpikes]) -> Any:
     """Join tensors, or packed spikes, of shape `[T, N, C, ...]` along C. Packed if all are."""
     check_list("concat_channels", "parts", parts)
@@ -106,6 +107,7 @@ def concat_channels(parts: Sequence[Tensor | PackedSpikes]) -> Any:
     return torch.cat([part.movedim(2, dim) for part in items], dim).movedim(dim, 2)
 
 
+@capturable
 def split_channels(x: Form, sizes: Sequence[int]) -> list[Form]:
     """Cut a tensor, or packed spikes, of shape `[T, N, C, ...]` into parts of these widths."""
     check_form("split_channels", x)

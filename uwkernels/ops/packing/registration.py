@@ -8,7 +8,7 @@ from torch import Tensor
 from uwkernels.backends import bit_kernels, uses_reference
 from uwkernels.ops.checks import check_tensor
 from uwkernels.ops.layout import as_grid, is_channels_last, new_steps
-from uwkernels.ops.library import fake, gradient, operator
+from uwkernels.ops.library import capturable, fake, gradient, operator
 from uwkernels.ops.packing import reference
 from uwkernels.ops.packing.encoding import ENCODINGS
 from uwkernels.ops.packing.packed import PackedSpikes, logical_shape, word_count
@@ -118,12 +118,14 @@ def as_packed(op: str, spikes: Tensor | PackedSpikes) -> PackedSpikes:
     return PackedSpikes(pack(spikes.detach(), op), spikes.shape[2])
 
 
+@capturable
 def pack_spikes(s: Tensor) -> PackedSpikes:
     """Pack float or bool spikes of shape `[T, N, C, ...]`. Any value but 0 or 1 is an error."""
     check_spikes("pack_spikes", s)
     return as_packed("pack_spikes", s)
 
 
+@capturable
 def unpack_spikes(p: PackedSpikes, dtype: torch.dtype = torch.float32) -> Tensor:
     """The spikes as a channels-last tensor of 0 and 1."""
     if not isinstance(p, PackedSpikes):

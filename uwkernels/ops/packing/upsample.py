@@ -4,6 +4,7 @@ from torch import Tensor
 
 from uwkernels.ops.checks import as_size
 from uwkernels.ops.layout import is_channels_last
+from uwkernels.ops.library import capturable
 from uwkernels.ops.packing.channels import Form
 from uwkernels.ops.packing.packed import PackedSpikes
 from uwkernels.ops.packing.registration import check_form
@@ -21,6 +22,7 @@ def _repeat_channels_last(x: Tensor, factor: int) -> Tensor:
     return _repeat(x.movedim(2, -1), factor, 2).movedim(-1, 2)
 
 
+@capturable
 def upsample_spikes(x: Form, factor: int) -> Form:
     """Repeat each pixel of a tensor, or packed spikes, of shape `[T, N, C, H, W]`."""
     check_form("upsample_spikes", x, maps=True)

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from uwkernels.backends import uses_reference
+from uwkernels.ops.affine import affine
 from uwkernels.ops.checks import as_number, check_float, check_operand, check_required
 from uwkernels.ops.layout import in_layout, is_channels_last
+from uwkernels.ops.library import capturable
 from uwkernels.ops.neuron import reference as neuron_reference
 from uwkernels.ops.neuron.rule import Rule
 from uwkernels.ops.packing import PackedSpikes
@@ -30,6 +32,7 @@ def track(statistics: tuple[Tensor | None, Tensor | None], moments: Any, momentu
             running.lerp_(moments[row].detach().to(running.dtype), momentum)
 
 
+@capturable
 def sebn_and_fire(
     x: Tensor,
     running_mean: Tensor | None,
@@ -80,7 +83,7 @@ def sebn_and_fire(
 
     steps = x.shape[0] * repeat
     if plain:
-        y = reference.affine(x, tables[2], tables[3])
+        y = affine(x, tables[2], tables[3])
         if rule is not None:
             currents = (y if shortcut is None else y + shortcut).expand(steps, *x.shape[1:])
             y = neuron_reference.neuron(currents, None, rule, False)[0]

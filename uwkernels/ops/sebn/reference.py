@@ -21,8 +21,3 @@ def scale_and_shift(
 def tables(mean: Tensor, var: Tensor, weight: Tensor, bias: Tensor, n: float, eps: float) -> Tensor:
     """`[4, T, C]`: the mean, variance, scale and shift."""
     return torch.stack([mean, var, *scale_and_shift(mean, var, weight, bias, n, eps)])
-
-
-def affine(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    shape = (scale.shape[0], 1, scale.shape[1]) + (1,) * (x.ndim - 3)
-    return x * scale.reshape(shape) + shift.reshape(shape)

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from uwkernels.backends import kernels
+from uwkernels.ops.geometry import Geometry, own_blocks
 from uwkernels.ops.layout import in_layout, new_steps
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.packing.packed import logical_shape
 from uwkernels.ops.packing.registration import unpack
 from uwkernels.ops.spike_conv import cpu_transposed
-from uwkernels.ops.spike_conv.geometry import Geometry, own_blocks
 
 
 def dense_gradient(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry, wanted: int) -> Tensor:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from uwkernels.ops.checks import as_pair, as_size, check_device, check_float
+from uwkernels.ops.geometry import Geometry, named_padding
 from uwkernels.ops.packing import PackedSpikes
 from uwkernels.ops.packing.registration import check_spikes
-from uwkernels.ops.spike_conv.geometry import Geometry, named_padding
 
 Size = int | tuple[int, int]
 

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from uwkernels.backends import native
 from uwkernels.ops.cpu_floats import widened, widened_output
+from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.layout import as_grid, is_channels_last
-from uwkernels.ops.neuron.rule import Rule
+from uwkernels.ops.neuron.operands import Firing
 from uwkernels.ops.sizes import ceil_div, round_up
-from uwkernels.ops.spike_conv.geometry import Geometry
 
 BY_ROWS, BY_TABLES, DEPTHWISE = range(3)  # as in csrc/cpu/spike_sums.h
 
@@ -70,6 +70,10 @@ def prefers_dense_unfused(words: Tensor, shape: Geometry, dtype: torch.dtype) ->
     return prefers_dense(words, shape)
 
 
+def can_fire(firing: Firing) -> bool:
+    return True
+
+
 def arrange(weight: Tensor, shape: Geometry, dtype: torch.dtype) -> Tensor:
     """`[sets, groups * tiles, words, 65, width]`: a row for each bit of a patch, then one of 0.
 
@@ -91,18 +95,18 @@ def convolve(
     scale: Tensor | None,
     shift: Tensor | None,
     shortcut: Tensor | None,
-    rule: Rule | None,
+    firing: Firing | None,
     out: Tensor,
 ) -> None:
-    """`shortcut` is `[T, N, H, W, C]`. `out` takes the currents, or with a `rule` the words."""
+    """`shortcut` is `[T, N, H, W, C]`. `out` takes the currents, or with `firing` the words."""
     integers = arranged.dtype == torch.int8
     entries = words.shape[:4].numel() // (shape.stride_h * shape.stride_w * arranged.shape[0])
     method = _method(words, shape, entries + 1, 2 if integers else 1)
     weights = (None, arranged) if integers else (arranged, None)
     sums = (words, *weights, shape, method, torch.get_num_threads())
     operands = (*sums, scale, shift, widened(shortcut))
-    if rule is not None:
-        native().convolve_and_fire(*operands, rule, out)
+    if firing is not None:
+        native().convolve_and_fire(*operands, *firing.for_native(), out)
         return
     with widened_output(out) as wide:
         last = is_channels_last(wide)

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from uwkernels.backends import has_wide_vectors, native
 from uwkernels.ops.dense_conv.weights import to_winograd_points
+from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.sizes import ceil_div
-from uwkernels.ops.spike_conv.geometry import Geometry
 
 
 def suits(grad: Tensor, shape: Geometry) -> bool:

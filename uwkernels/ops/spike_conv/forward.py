@@ -1,19 +1,21 @@
 """The forward pass with its epilogue: on the bits, or densely where that is faster."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from uwkernels.backends import kernels
+from uwkernels.ops.affine import affine
+from uwkernels.ops.geometry import Geometry, merge_groups
 from uwkernels.ops.layout import as_table, in_layout, new_steps
 from uwkernels.ops.library import fake, operator
+from uwkernels.ops.neuron.operands import Firing
 from uwkernels.ops.neuron.packed import fire_and_pack
 from uwkernels.ops.neuron.rule import Rule
 from uwkernels.ops.packing.registration import new_words, unpack
-from uwkernels.ops.sebn.reference import affine
 from uwkernels.ops.spike_conv import reference
-from uwkernels.ops.spike_conv.geometry import Geometry, merge_groups
 
 
 def arrange(weight: Tensor, shape: Geometry, dtype: torch.dtype) -> Tensor:
@@ -49,16 +51,16 @@ def sparse(
     scale: Tensor | None,
     shift: Tensor | None,
     shortcut: Tensor | None,
-    rule: Rule | None,
+    firing: Firing | None,
     out: Tensor,
 ) -> Tensor:
-    """Fill `out` with `conv * scale + shift + shortcut`, or with a `rule` with the words fired."""
+    """Fill `out` with `conv * scale + shift + shortcut`, or with `firing` with the words fired."""
     if out.numel():
         backend = kernels("spike_conv", words)
         tables = as_table(scale, words.shape[0]), as_table(shift, words.shape[0])
         added = None if shortcut is None else shortcut.movedim(2, -1).contiguous()
         merged = backend.kernel_shape(shape)
-        backend.convolve(words.contiguous(), arranged, merged, *tables, added, rule, out)
+        backend.convolve(words.contiguous(), arranged, merged, *tables, added, firing, out)
     return out
 
 
@@ -72,25 +74,35 @@ def fused_conv(
     shortcut: Tensor | None,
     geometry: Sequence[int],
     rule: Sequence[float] | None,
+    thresholds: Tensor | None = None,
+    carried: Tensor | None = None,
 ) -> Tensor:
     """Convolution, norm, shortcut and, with a `rule`, firing and packing. For inference only.
 
-    `weight` may be int8. Its step is then part of `scale`.
+    `weight` may be int8. Its step is then part of `scale`. The last two arguments are those of
+    `Firing`.
     """
     shape, dtype = Geometry(*geometry), currents_dtype(weight)
-    if not kernels("spike_conv", words).prefers_dense(words, shape):
+    backend = kernels("spike_conv", words)
+    firing = Firing(Rule(*rule), thresholds, carried) if rule else None
+    if backend.prefers_dense(words, shape):
+        sums = dense(words, weight.to(dtype), None, shape, True)
+    elif firing is None or backend.can_fire(firing):
         out = new_output(words, dtype, shape, rule is not None, True)
-        return sparse(
-            words, arranged, shape, scale, shift, shortcut, Rule(*rule) if rule else None, out
-        )
-    sums = dense(words, weight.to(dtype), None, shape, True)
+        return sparse(words, arranged, shape, scale, shift, shortcut, firing, out)
+    else:
+        out = new_output(words, torch.float32, shape, False, True)
+        sums = sparse(words, arranged, shape, None, None, None, None, out)
     if rule is not None:
-        return fire_and_pack(sums, scale, shift, shortcut, rule, words.shape[0])
+        steps = words.shape[0]
+        return fire_and_pack(sums, scale, shift, shortcut, rule, steps, thresholds, carried)
     currents = sums if scale is None or shift is None else affine(sums, scale, shift)
     return in_layout((currents if shortcut is None else currents + shortcut).to(dtype), True)
 
 
 @fake(fused_conv)
-def _(words: Tensor, weight: Tensor, *others: Sequence[int]) -> Tensor:
-    shape, fires = Geometry(*others[-2]), others[-1] is not None
-    return new_output(words, currents_dtype(weight), shape, fires, True)
+def _(
+    words: Tensor, weight: Tensor, arranged: Any, scale: Any, shift: Any, shortcut: Any,
+    geometry: Sequence[int], rule: Any, *firing: Any,
+) -> Tensor:  # fmt: skip
+    return new_output(words, currents_dtype(weight), Geometry(*geometry), rule is not None, True)

@@ -5,14 +5,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uwkernels.backends import has_tensor_cores
+from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.launch import launch, processors
 from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.neuron.gpu_step import rule_arguments
-from uwkernels.ops.neuron.rule import Rule
+from uwkernels.ops.neuron.operands import Firing
 from uwkernels.ops.packing.packed import word_count
 from uwkernels.ops.sizes import ceil_div, next_power_of_2, round_up
 from uwkernels.ops.spike_conv import gpu_backward, gpu_forward
-from uwkernels.ops.spike_conv.geometry import Geometry
 
 _ROWS = 128  # of pixels in a tile
 _PATCH_WORDS = 4  # in a tile of the weight gradient
@@ -49,6 +49,11 @@ def prefers_dense_unfused(words: Tensor, shape: Geometry, dtype: torch.dtype) ->
     uses = shape.taps * shape.group_out / (shape.stride_h * shape.stride_w)
     tensor_cores = dtype != torch.float32 or _allows_tf32()
     return (uses > 2000 and tensor_cores) or prefers_dense(words, shape)
+
+
+def can_fire(firing: Firing) -> bool:
+    """Thresholds by channel, and potentials that are carried, are left to the neuron's kernel."""
+    return firing.is_plain
 
 
 def _bfloat16_pieces(weight: Tensor) -> Tensor:
@@ -89,9 +94,10 @@ def convolve(
     scale: Tensor | None,
     shift: Tensor | None,
     shortcut: Tensor | None,
-    rule: Rule | None,
+    firing: Firing | None,
     out: Tensor,
 ) -> None:
+    rule = None if firing is None else firing.rule
     steps, images, _, out_h, out_w = shape.output_shape(words)
     pixels, per_step = images * out_h * out_w, arranged.shape[0] > 1
     band, count = _band(shape), word_count(shape.group_in)

@@ -8,7 +8,7 @@ with all steps of a neuron: a tensor-core thread owns rows 8 apart, and rows hal
 import triton
 import triton.language as tl
 
-from uwkernels.ops.neuron.gpu_step import charge, discharge, to_bits
+from uwkernels.ops.neuron.gpu_step import fire_step, to_bits
 from uwkernels.ops.spike_conv.gpu_bits import bit_order, dot, pixels_by_channels, window
 
 
@@ -117,7 +117,7 @@ def convolve(
             if shortcut is not None:
                 current += tl.load(shortcut + site * SHAPE.out_channels + channel[None, :], inside)
             if rule is not None:
-                fired, v = discharge(charge(v, current, rule, KIND), rule, KIND)
+                fired, v = fire_step(v, current, rule, KIND)
                 word = (band * (BLOCK_N // 32) + tl.arange(0, BLOCK_N // 32))[None, :]
                 to = out + site * OUT_WORDS + group * (GROUP_OUT // 32) + word
                 tl.store(

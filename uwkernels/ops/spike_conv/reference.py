@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from uwkernels.ops.spike_conv.geometry import Geometry
+from uwkernels.ops.geometry import Geometry
 
 
 def spike_conv2d(spikes: Tensor, weight: Tensor, bias: Tensor | None, shape: Geometry) -> Tensor:

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from uwkernels.backends import kernels, uses_reference
 from uwkernels.ops.checks import check_float, check_operand
+from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.layout import is_channels_last
-from uwkernels.ops.library import fake, gradient, operator
+from uwkernels.ops.library import capturable, fake, gradient, operator
 from uwkernels.ops.packing import PackedSpikes, unpack_spikes
 from uwkernels.ops.packing.registration import as_packed, check_binary
 from uwkernels.ops.spike_conv import forward, reference
 from uwkernels.ops.spike_conv.backward import conv_input_gradient, conv_weight_gradient
 from uwkernels.ops.spike_conv.checks import Size, check_input, make_geometry
-from uwkernels.ops.spike_conv.geometry import Geometry
 
 
 @operator
@@ -65,6 +65,7 @@ def _(ctx: Any, grad: Tensor) -> Any:
     return None, grad_spikes, grad_weight, grad_bias, None, None, None
 
 
+@capturable
 def spike_conv2d(
     spikes: Tensor | PackedSpikes,
     weight: Tensor,

@@ -13,6 +13,7 @@ from uwkernels.ops.checks import (
     check_operand,
     check_required,
 )
+from uwkernels.ops.library import capturable
 from uwkernels.ops.wavelet import reference, registration
 from uwkernels.ops.wavelet.layout import dense
 
@@ -25,6 +26,7 @@ def _check_images(op: str, name: str, x: Tensor) -> None:
         raise ValueError(f"{op}: expected C, H and W of {name} to be positive, got {list(x.shape)}")
 
 
+@capturable
 def haar_dwt(x: Tensor) -> Tensor:
     """One level of the orthonormal Haar transform: `[N, C, H, W]` to `[N, 4C, H/2, W/2]`.
 
@@ -37,6 +39,7 @@ def haar_dwt(x: Tensor) -> Tensor:
     return registration.haar_dwt(x)
 
 
+@capturable
 def haar_idwt(bands: Tensor, output_size: int | Sequence[int] | None = None) -> Tensor:
     """The inverse of `haar_dwt`: `[N, 4C, H, W]` to `[N, C, 2H, 2W]`.
 
@@ -69,6 +72,7 @@ def _checked_scale(
     return weight.new_ones(shape) if scale is None else scale
 
 
+@capturable
 def wavelet_conv2d(
     x: Tensor,
     weights: Sequence[Tensor],

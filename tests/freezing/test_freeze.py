@@ -12,17 +12,15 @@ import uwkernels
 from any_arguments import SMALL, WIDTHS, any_arguments, any_maps
 from battery import assert_near, eighths, exact_images, needs_gpu, random_spikes, settle
 from junk import JUNK
+from programs import assert_equal, step_names
 from suyolo import SUYOLO
-from uwkernels import freeze, nn, ops
+from uwkernels import freeze, nn
 from uwkernels.backends import uses_reference
-
-
-def assert_equal(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+from uwkernels.freezing.runtime.replay import can_record
 
 
 def unpackings(frozen):
-    return sum(node.target is ops.unpack_spikes for node in frozen.graph.graph.nodes)
+    return step_names(frozen)["ops.unpack_spikes"]
 
 
 @pytest.mark.parametrize(("width", "steps", "readout"), [(0.125, 3, "mean"), (0.5, 4, "potential")])
@@ -134,7 +132,7 @@ def test_half_precision_on_cuda(precision):
     x = random_spikes(4, 2, 8, 12, 12, device="cuda")
     model = settle(tnn.Sequential(*layers).cuda(), x)
     frozen = freeze(model, x, precision)
-    assert frozen.replayer is not None
+    assert can_record(frozen.program)
     for _ in range(3):
         assert frozen(x).dtype == torch.float32
         assert_near(frozen(x), model(x), torch.float16 if precision == "fp16" else torch.bfloat16)
@@ -217,5 +215,5 @@ def test_bad_arguments():
         frozen(torch.ones(3, 1, 3, 2, 2))
     with pytest.raises(ValueError, match="0 or 1"):
         frozen(torch.full((2, 1, 3, 2, 2), 0.5))
-    with pytest.raises(TypeError, match=r"half-precision currents, got torch\.int32"):
+    with pytest.raises(TypeError, match=r"floating-point dtype, got torch\.int32"):
         freeze(nn.IF(), torch.ones(2, 1, 3, 2, 2))(torch.ones(2, 1, 3, 2, 2, dtype=torch.int32))

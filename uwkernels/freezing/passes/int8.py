@@ -1,0 +1,46 @@
+"""Rounding the weights of layers that are fed spikes to int8. Those need no calibration."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uwkernels.freezing.program.layer import Layer
+from uwkernels.freezing.program.steps import Program, Step, identity_of
+
+
+def is_event_driven(step: Step) -> bool:
+    return step.op == "layer" and step.args[0].source in ("spikes", "integers")
+
+
+def _rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The integers, and their step for each output channel."""
+    weight = weight.float()
+    step = weight.abs().amax((1, 2, 3)).clamp(min=torch.finfo().tiny) / 127
+    if not step.isfinite().all():
+        raise ValueError("freeze: expected finite weights for int8, got NaN or infinity")
+    return (weight / step[:, None, None, None]).round().clamp(-127, 127).to(torch.int8), step
+
+
+def quantised(layer: Layer, rounded: dict[Any, tuple[Tensor, Tensor]] | None = None) -> Layer:
+    """The step becomes part of the scale. Layers with the same weights share them in `rounded`."""
+    assert layer.weight is not None
+    rounded, key = {} if rounded is None else rounded, identity_of(layer.weight)
+    if key not in rounded:
+        rounded[key] = _rounded(layer.weight)
+    integers, step = rounded[key]
+    scale = step[None] if layer.scale is None else layer.scale * step
+    shift = torch.zeros_like(scale) if layer.shift is None else layer.shift
+    return replace(layer, weight=integers, scale=scale.expand_as(shift).contiguous(), shift=shift)
+
+
+def quantise(program: Program) -> Program:
+    rounded: dict[Any, tuple[Tensor, Tensor]] = {}
+    steps = [
+        replace(step, args=(quantised(step.args[0], rounded), *step.args[1:]))
+        if is_event_driven(step)
+        else step
+        for step in program.steps
+    ]
+    return replace(program, steps=steps)
