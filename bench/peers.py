@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import uwkernels.nn as ours
+from uwkernels.ops.affine import affine
 from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.neuron.reference import neuron
 from uwkernels.ops.sebn import reference as sebn
@@ -80,7 +81,7 @@ class PlainSeBN(nn.Module):
             norm.running_mean.lerp_(mean.detach(), norm.momentum)
             norm.running_var.lerp_(var.detach(), norm.momentum)
             scale, shift = sebn.scale_and_shift(mean, var, weight, norm.bias, 1, norm.eps)
-            return sebn.affine(x, scale, shift).to(x.dtype)
+            return affine(x, scale, shift).to(x.dtype)
         if self.training:
             dim = -1 if is_channels_last(x) else 1
             steps = zip(x, norm.running_mean, norm.running_var, weight, norm.bias, strict=True)

@@ -61,7 +61,8 @@ def test_nvrtc(arch):
     _, program = nvrtc.nvrtcCreateProgram(source, b"kernels.cu", 0, [], [])
     options = [b"-std=c++17", f"-arch=sm_{arch}".encode(), f"-I{source_folder()}".encode()]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    # NVRTC writes into it, and Python shares every `bytes` of length 1.
+    log = b" " * (nvrtc.nvrtcGetProgramLogSize(program)[1] + 1)
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
     assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
