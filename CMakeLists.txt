@@ -15,7 +15,7 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
 # One module per instruction set: the linker can then never hand an old CPU a new instruction.
-file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
 function(add_cpu_module isa)
   pybind11_add_module(_cpu_${isa} NO_EXTRAS ${cpu_sources})
   target_include_directories(_cpu_${isa} PRIVATE csrc)
@@ -29,7 +29,9 @@ add_cpu_module(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
   add_cpu_module(avx2 ${avx2_flags})
-  add_cpu_module(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_cpu_module(avx512 ${avx512_flags})
+  add_cpu_module(avx512vbmi ${avx512_flags} -mavx512vbmi -mavx512vnni)
 endif()
 
 # Without nvcc, CuPy compiles the installed sources on first use.

@@ -35,6 +35,27 @@ def ultralytics(module, folder):
     return needs(f"ultralytics.{module}")
 
 
+def yolo(name, images, folder):
+    """One of Ultralytics' detectors for 4 classes, with true statistics and its norms folded."""
+    model = ultralytics("nn.tasks", folder).DetectionModel(f"{name}.yaml", nc=4, verbose=False)
+    torch.optim.swa_utils.update_bn([images], model.to(images.device))
+    return RawMaps(model.eval().fuse(verbose=False)).eval()
+
+
+class RawMaps(nn.Module):
+    """A YOLO whose head stops at the raw maps, as ours do."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, images):
+        self.model.model[-1].training = True
+        maps = self.model(images)
+        maps = maps.get("one2one", maps)  # YOLO26's only head at inference
+        return [maps["boxes"], maps["scores"]]
+
+
 def keeping_layout(function, x):
     """An element-wise function that would otherwise turn channels-last maps contiguous."""
     return function(x.movedim(2, -1)).movedim(-1, 2) if is_channels_last(x) else function(x)

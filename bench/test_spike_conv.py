@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import machine
 from uwkernels import nn, ops
-from uwkernels.freezing.passes.int8 import quantised
+from uwkernels.freezing.passes.integers import quantised
 from uwkernels.freezing.program.layer import Layer
 from uwkernels.freezing.runtime.layer import PreparedLayer
 from uwkernels.ops.spike_conv.checks import make_geometry
@@ -80,7 +80,7 @@ def test_frozen_spike_conv(measure, device, rate, who):
     expected = run()
     if who.startswith("ours"):
         layer = Layer("spikes", conv.weight.float(), make_geometry(conv.weight, 1, 1, 1, 1))
-        layer = quantised(layer) if who.endswith("int8") else layer
+        layer = quantised(layer, "int8") if who.endswith("int8") else layer
         run = functools.partial(PreparedLayer(layer, spikes.dtype), ops.pack_spikes(spikes))
     assert relative_error(run().reshape(expected.shape), expected) < 1e-2
     operations = machine.spike_operations(device, expected.numel() * weight[0].numel(), rate)

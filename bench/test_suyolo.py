@@ -1,6 +1,7 @@
 """The full-size network at 320 px, with its statistics settled so that it fires as when trained."""
 
 import functools
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -10,23 +11,42 @@ import uwkernels
 from battery import settle
 from peers import JellyIF, PlainIF, compiled, onnx_runner, without_our_kernels
 from suyolo import SUYOLO
+from uwkernels.freezing.passes.integers import LARGEST_WEIGHT
 from uwkernels.nn import SpikeConv2d
 from workloads import assert_as_close_as, autocast, count_work, images, precision, relative_error
 
 ONNX_PEERS = ("onnxruntime", "openvino")
+DENOISING = "ours, with the denoiser"
 DIRECT = ", called directly"  # not inside a CUDA graph of the benchmark's
 
 
-def settled_model(device, denoise=True, for_int8=False):
-    """The model, and images for it."""
+def settled_model(device, width=1.0, integers=None):
+    """The model without its denoiser, which peers have no kernel for, and images for it.
+
+    With `integers`, a precision, its weights are normal, span that range, and are held exactly.
+    """
     pictures = images(16 if device.type == "cuda" else 4, 320)
-    pictures, model = pictures.to(device), SUYOLO(4, denoise=denoise).to(device)
+    pictures, model = pictures.to(device), SUYOLO(4, width, denoise=False).to(device)
     pictures = (pictures * 32).round() / 32
-    if for_int8:  # each channel's step is then 1/256, so that int8 holds its weights exactly
-        for conv in model.modules():
-            if isinstance(conv, SpikeConv2d):
-                conv.weight.data[:, 0, 0, 0] = 127 / 256
+    for conv in model.modules():
+        if integers and isinstance(conv, SpikeConv2d):
+            largest, weight = LARGEST_WEIGHT[integers], conv.weight.data
+            weight.normal_(0, largest / 3.5).round_().clamp_(-largest, largest)
+            weight[:, 0, 0, 0] = largest
+            weight /= 2 * (largest + 1)
     return settle(model, pictures), pictures
+
+
+def with_denoiser(model, width=1.0):
+    whole = SUYOLO(4, width).to(next(model.parameters()).device).eval()
+    whole.load_state_dict(model.state_dict())
+    for ours, theirs in zip(norms_of(whole), norms_of(model), strict=True):
+        ours.eps = theirs.eps
+    return whole
+
+
+def norms_of(model):
+    return [module for module in model.modules() if hasattr(module, "eps")]
 
 
 def in_torch(who, model):
@@ -52,32 +72,29 @@ def only_where_it_applies(who, device):
 
 
 @pytest.mark.parametrize(
-    ("who", "denoise"),
+    "who",
     [
-        (who, True)
-        for who in (
-            "compiled",
-            "SpikingJelly",
-            "ours",
-            "ours" + DIRECT,
-            "ours, not frozen",
-            *ONNX_PEERS,
-        )
-    ]
-    + [(who, False) for who in ("compiled", "ours", *ONNX_PEERS)],
+        "compiled",
+        "SpikingJelly",
+        "ours",
+        "ours" + DIRECT,
+        DENOISING,
+        "ours, not frozen",
+        *ONNX_PEERS,
+    ],
 )
 @torch.no_grad()
-def test_inference(measure, device, tmp_path, denoise, who):
+def test_inference(measure, device, tmp_path, who):
     only_where_it_applies(who, device)
-    model, x = settled_model(device, denoise)
-    x = x if device.type == "cuda" else x[:1]
+    model, x = settled_model(device)
+    model, x = with_denoiser(model) if who == DENOISING else model, one_batch(x)
     (dense, rate), exact = count_work(model, x, SpikeConv2d), model(x)
     assert rate >= 0.1
 
-    frozen = who in ("ours", "ours" + DIRECT)
+    frozen = who in ("ours", "ours" + DIRECT, DENOISING)
     net = uwkernels.freeze(model, x, precision(device)) if frozen else in_torch(who, model)
-    if who == "ours":
-        net.replays = False  # `measure` records the graph; the model's own would hide its memory
+    if frozen:  # `measure` records the graph, unless the model is called directly
+        net.replays = who.endswith(DIRECT)
 
     def run(net=net):
         with autocast(device):
@@ -86,42 +103,51 @@ def test_inference(measure, device, tmp_path, denoise, who):
     plain = run(without_our_kernels(model))
     run = onnx_runner(who, net, x, tmp_path) if who in ONNX_PEERS else run
     assert_as_close_as(plain, run(), exact, 1e-6)
-    work = f"SU-YOLO inference, batch {len(x)}, {'with' if denoise else 'without'} the denoiser"
-    unseen = who.endswith(DIRECT) or who in ONNX_PEERS  # their memory is not torch's to count
+    # Only memory that torch allocates can be counted, and the engine has its own.
+    unseen = who.endswith(DIRECT) or who in ONNX_PEERS or (frozen and device.type == "cpu")
     note = f"{rate:.0%} firing{'' if unseen else peak_memory(run, device)}"
     measure(
-        work, who, run, operations=machine.spike_operations(device, dense, rate), note=note,
+        f"SU-YOLO inference, batch {len(x)}", who, run,
+        operations=machine.spike_operations(device, dense, rate), note=note,
         rounds=20 if frozen else 6, graph=not who.endswith(DIRECT),
     )  # fmt: skip
 
 
+def one_batch(x):
+    return x if x.is_cuda else x[:1]
+
+
+def on_isa(isa, run):
+    with uwkernels.backend(isa):
+        return run()
+
+
 @pytest.mark.parametrize(
-    ("who", "denoise"),
-    [
-        (who, denoise)
-        for denoise in (True, False)
-        for who in ("ours", "openvino bf16", "openvino int8", "openvino int8 bf16")
-    ],
+    "who",
+    ["ours", "ours, avx512", "ours, avx2", "openvino bf16", "openvino int8", "openvino int8 bf16"],
 )
+@pytest.mark.parametrize("integers", LARGEST_WEIGHT)
 @torch.no_grad()
-def test_int8_inference(measure, device, tmp_path, denoise, who):
+def test_integer_inference(measure, device, tmp_path, integers, who):
     only_where_it_applies(who, device)
-    model, x = settled_model(device, denoise, for_int8=True)
-    x = x if device.type == "cuda" else x[:1]
-    (dense, rate), exact = count_work(model, x, SpikeConv2d), model(x)
+    model, x = settled_model(device, integers=integers)
+    x, isa = one_batch(x), who.partition(", ")[2]
+    if isa and (x.is_cuda or isa not in uwkernels.backends.cpu_isas()):
+        pytest.skip(f"needs a CPU with {isa}")
+    (_, rate), exact = count_work(model, x, SpikeConv2d), model(x)
     assert rate >= 0.1
-    if who == "ours":
-        net = uwkernels.freeze(model, x, "int8")
+    if who.startswith("ours"):
+        with uwkernels.backend(isa) if isa else nullcontext():
+            net = uwkernels.freeze(model, x, integers)
         net.replays = False
         run = functools.partial(net, x)
+        run = functools.partial(on_isa, isa, run) if isa else run
         assert max(map(relative_error, run(), exact)) < 1e-6
     else:
         run = onnx_runner(who, without_our_kernels(model), x, tmp_path)
         # Its rounding flips spikes, and an untrained network spreads that everywhere.
         assert run()[0].std().item() == pytest.approx(exact[0].std().item(), rel=0.2)
-    work = f"SU-YOLO int8, batch {len(x)}, {'with' if denoise else 'without'} the denoiser"
-    operations = machine.spike_operations(device, dense, rate) / 2  # twice the lanes
-    measure(work, who, run, operations=operations, note=f"{rate:.0%} firing", rounds=10)
+    measure(f"SU-YOLO {integers}, batch {len(x)}", who, run, note=f"{rate:.0%} firing", rounds=10)
 
 
 @pytest.mark.parametrize(

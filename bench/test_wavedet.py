@@ -7,7 +7,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import uwkernels
-from peers import compiled, onnx_runner, ultralytics
+from peers import compiled, onnx_runner, yolo
 from wavedet import WaveDet
 from workloads import assert_as_close_as, autocast, precision
 
@@ -48,30 +48,9 @@ def test_wavedet(measure, device, images, who):
     measure(f"{WORK}, batch {len(images)}", who, run, operations=operations)
 
 
-def yolov8n(images, folder):
-    model = ultralytics("nn.tasks", folder).DetectionModel(
-        "yolov8n.yaml", nc=CLASSES, verbose=False
-    )
-    model = settled(model, images).fuse(verbose=False)
-    return RawMaps(model).eval()
-
-
-class RawMaps(torch.nn.Module):
-    """YOLOv8n, whose head stops at the raw maps, as ours does."""
-
-    def __init__(self, model):
-        super().__init__()
-        self.model = model
-
-    def forward(self, images):
-        self.model.model[-1].training = True
-        maps = self.model(images)
-        return [maps["boxes"], maps["scores"]]
-
-
 @torch.no_grad()
 def test_yolov8n(measure, device, images, tmp_path):
-    model = yolov8n(images, tmp_path).to(memory_format=torch.channels_last)
+    model = yolo("yolov8n", images, tmp_path).to(memory_format=torch.channels_last)
     with autocast(device):
         measure(f"{WORK}, batch {len(images)}", "YOLOv8n in PyTorch", lambda: model(images))
 
@@ -82,7 +61,11 @@ def test_yolov8n(measure, device, images, tmp_path):
 def test_other_runtimes(measure, device, images, name, runtime, tmp_path):
     if device.type != "cpu":
         pytest.skip("ONNX Runtime and OpenVINO are CPU peers")
-    model = settled(WaveDet(CLASSES), images) if name == "WaveDet" else yolov8n(images, tmp_path)
+    model = (
+        settled(WaveDet(CLASSES), images)
+        if name == "WaveDet"
+        else yolo("yolov8n", images, tmp_path)
+    )
     run = onnx_runner(runtime, model, images.contiguous(), tmp_path)
     assert run()[0].std().item() == pytest.approx(model(images)[0].std().item(), rel=0.1)
     who = runtime if name == "WaveDet" else f"{name} in {runtime}"

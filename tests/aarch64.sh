@@ -30,4 +30,4 @@ cmake --install build --prefix site
 
 export PYTHONPATH="$work/site:$root/models"
 ./python -m uwkernels
-./python -m pytest "$root"/tests/{ops,test_freeze.py,test_int8.py} -k "not triton" -n "$(nproc)" "$@"
+./python -m pytest "$root"/tests/{ops,freezing} -k "not triton" -n "$(nproc)" "$@"

@@ -4,7 +4,7 @@ from collections import Counter
 
 import torch
 
-from uwkernels.freezing.passes.int8 import quantised
+from uwkernels.freezing.passes.integers import quantised
 from uwkernels.freezing.program.layer import Layer, Neuron
 from uwkernels.freezing.runtime.layer import PreparedLayer
 from uwkernels.ops.spike_conv.checks import make_geometry
@@ -43,4 +43,4 @@ def fused(conv, norm=None, neuron=None, dtype=torch.float32, source="spikes", in
     geometry = make_geometry(weight, conv.stride, conv.padding, conv.dilation, conv.groups)
     cell = neuron and Neuron.of(neuron.rule())
     layer = Layer(source, weight, geometry, scale=scale, shift=shift, neuron=cell, **parts)
-    return PreparedLayer(quantised(layer) if int8 else layer, dtype)
+    return PreparedLayer(quantised(layer, "int8") if int8 else layer, dtype)

@@ -17,5 +17,5 @@ export PYTHONPATH="$work"
 # Python keeps memory until it ends, and a size that is too large must be an error, as it is outside.
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
-  python -m pytest "$root"/tests/{ops,test_freeze.py,test_int8.py} -k "not triton and not cuda" \
+  python -m pytest "$root"/tests/{ops,freezing} -k "not triton and not cuda" \
   --capture=sys "$@"

@@ -77,8 +77,9 @@ def has_wide_vectors() -> bool:
 def backend(name: str) -> Iterator[None]:
     """Within the block, and in this thread only, run the ops on the named back end.
 
-    `"reference"` is plain PyTorch. `"baseline"`, `"avx2"` and `"avx512"` choose among the CPU
-    kernels. `"triton"` sends CPU tensors to the Triton kernels, and needs `TRITON_INTERPRET=1`.
+    `"reference"` is plain PyTorch. `"baseline"`, `"avx2"`, `"avx512"` and `"avx512vbmi"` choose
+    among the CPU kernels. `"triton"` sends CPU tensors to the Triton kernels, and needs
+    `TRITON_INTERPRET=1`.
     """
     names = ("reference", "triton", *cpu_isas())
     if name not in names:
@@ -121,6 +122,11 @@ def uses_reference(x: Tensor) -> bool:
     if _forced.name == "reference" or x.dtype == torch.float64:
         return True
     return not has_kernels(x) or _needs_plain_ops()
+
+
+def uses_cpu_kernels() -> bool:
+    """Whether float32 tensors on a CPU go to the C++ kernels."""
+    return _forced.name not in ("reference", "triton") and not _needs_plain_ops()
 
 
 def uses_triton(x: Tensor) -> bool:

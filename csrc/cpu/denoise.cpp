@@ -1,10 +1,11 @@
 // The denoiser's three passes in one walk down the image, each a row behind the one before.
 #include "bits.h"
-#include "cpu/kernel.h"
+#include "cpu/core.h"
+#include "cpu/parallel.h"
 
 namespace uwk::denoiser {
 
-constexpr i64 kBand = 64;  // rows in a task
+constexpr i64 kBand = 80;  // rows in a task
 
 // The last three rows that go into one pass, with a pixel of border at each end.
 class Window {
@@ -44,7 +45,8 @@ void denoise(View<const Word> words, i64 channels, View<Word> out) {
         Window first(0, length, count), second(1, length, count), third(2, length, count);
         const auto inside = [&](i64 y) { return 0 <= y && y < height; };
         for (i64 task = begin; task < end; ++task) {
-          const i64 image = task / bands, top = task % bands * kBand;
+          // Band by band, so that a thread keeps the rows that it has in the layers around.
+          const i64 image = task % words.size[0], top = task / words.size[0] * kBand;
           for (i64 y = top - 3; y < std::min(top + kBand, height) + 3; ++y) {
             inside(y) ? void(std::copy_n(words.at(image, y), length, first.row(y)))
                       : first.set_outside(y);
@@ -60,6 +62,5 @@ void denoise(View<const Word> words, i64 channels, View<Word> out) {
         }
       });
 }
-UWK_KERNEL(denoise);
 
 }  // namespace uwk::denoiser

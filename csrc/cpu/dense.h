@@ -1,7 +1,7 @@
 // What the two dense convolutions share: the product in registers, and the activation.
 #pragma once
 
-#include "cpu/kernel.h"
+#include "cpu/parallel.h"
 #include "cpu/simd.h"
 
 namespace uwk::dense {

@@ -1,5 +1,6 @@
 // A dense convolution with its bias and SiLU, on weights that were arranged once.
 #include "cpu/dense.h"
+#include "cpu/kernel.h"
 
 namespace uwk::dense {
 

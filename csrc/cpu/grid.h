@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "cpu/kernel.h"
+#include "cpu/parallel.h"
 #include "cpu/simd.h"
 
 namespace uwk {

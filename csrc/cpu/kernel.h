@@ -1,14 +1,11 @@
-// What every CPU kernel file needs: registration, threads and output pages.
+// Offering a kernel to Python. The files that core.h declares do without this.
 #pragma once
 
-#include <sys/mman.h>
-
-#include <algorithm>
-#include <atomic>
 #include <functional>
 #include <vector>
 
 #include "binding.h"
+#include "cpu/parallel.h"
 
 namespace uwk {
 
@@ -20,41 +17,5 @@ inline std::vector<std::function<void(pybind11::module_&)>> registry;
       ::uwk::registry.emplace_back([](pybind11::module_& module) {                      \
         module.def(#name, &name, pybind11::call_guard<pybind11::gil_scoped_release>()); \
       })
-
-constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
-
-// torch's own pool: a second OpenMP runtime would fight it for the cores.
-inline std::int32_t (*torch_parallel_for)(i64, i64, i64, void (*)(i64, i64, void*), void*);
-
-// Calls body(begin, end) once per thread, on equal shares of [0, count) of at least `grain`.
-template <typename Body>
-void parallel_for(i64 count, i64 grain, Body body) {
-  auto call = [](i64 begin, i64 end, void* context) { (*static_cast<Body*>(context))(begin, end); };
-  if (torch_parallel_for(0, count, std::max<i64>(grain, 1), call, &body) != 0)
-    throw std::runtime_error("a uwkernels CPU kernel failed; it may be out of memory");
-}
-
-// For tasks of uneven cost. Each thread calls make_worker() once, so that a worker can own
-// scratch memory, and then worker(task) for as many tasks as it gets to.
-template <typename MakeWorker>
-void parallel_tasks(i64 count, MakeWorker make_worker) {
-  std::atomic<i64> next = 0;
-  parallel_for(count, 1, [&](i64, i64) {
-    auto worker = make_worker();
-    for (i64 task; (task = next.fetch_add(1, std::memory_order_relaxed)) < count;) worker(task);
-  });
-}
-
-// Call on a fresh, dense output. Faulting it in 4 KB at a time costs more than most kernels.
-template <typename T>
-void prefer_huge_pages([[maybe_unused]] View<T> out) {
-#ifdef MADV_HUGEPAGE
-  constexpr std::uintptr_t kPage = 2 << 20;
-  if (!out) return;
-  const auto begin = (reinterpret_cast<std::uintptr_t>(out.data) + kPage - 1) / kPage * kPage;
-  const auto end = reinterpret_cast<std::uintptr_t>(out.data + out.numel()) / kPage * kPage;
-  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
-}
 
 }  // namespace uwk

@@ -11,9 +11,12 @@ std::vector<const char*> supported_isas() {
       !__builtin_cpu_supports("bmi2"))
     return isas;
   isas.push_back("avx2");
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl"))
-    isas.push_back("avx512");
+  if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
+      !__builtin_cpu_supports("avx512vl"))
+    return isas;
+  isas.push_back("avx512");
+  if (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vnni"))
+    isas.push_back("avx512vbmi");
 #endif
   return isas;
 }

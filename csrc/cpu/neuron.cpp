@@ -2,11 +2,10 @@
 #include "cpu/neuron.h"
 
 #include "bits.h"
+#include "cpu/core.h"
 #include "cpu/grid.h"
 
 namespace uwk::neuron {
-
-using In = View<const float>;
 
 struct Drive {
   In x, v, scale, shift, shortcut, thresholds;
@@ -67,7 +66,6 @@ void fire(In x, In v, In scale, In shift, In shortcut, RuleValues rule, In thres
     }
   });
 }
-UWK_KERNEL(fire);
 
 void fire_backward(In x, In v, In scale, In shift, In shortcut, RuleValues rule, bool channels_last,
                    In grad_spikes, In grad_potentials, View<float> grad_currents,
@@ -109,6 +107,5 @@ void fire_backward(In x, In v, In scale, In shift, In shortcut, RuleValues rule,
   });
   if (sums_out) std::copy(totals.begin(), totals.end(), sums_out.data);
 }
-UWK_KERNEL(fire_backward);
 
 }  // namespace uwk::neuron

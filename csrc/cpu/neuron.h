@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "binding.h"
 #include "cpu/simd.h"
+#include "view.h"
 
 namespace uwk {
 
@@ -23,6 +23,14 @@ struct Neuron {
         decay_input(rule[4]),
         atan(rule[5]),
         detach_reset(rule[7]) {}
+
+  // With no leak and a hard reset. A kernel that fires with `as_plain()` tests for neither.
+  bool is_plain() const { return tau == 0 && !soft_reset; }
+  UWK_INLINE Neuron as_plain() const {
+    Neuron plain = *this;
+    plain.tau = 0, plain.soft_reset = false;
+    return plain;
+  }
 
   UWK_INLINE Vec charge(Vec v, Vec current) const {
     if (tau == 0) return v + current;

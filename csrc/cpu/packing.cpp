@@ -118,15 +118,4 @@ void define(pybind11::module_& module) {
 [[maybe_unused]] static const auto& entry =
     registry.emplace_back(define<Word, std::uint16_t, std::uint8_t, std::uint64_t>);
 
-// About what share of the bits are set, from an even sample of contiguous words.
-double bit_density(View<const Word> words) {
-  const i64 count = words.size[words.ndim - 1], pixels = words.numel() / count;
-  const i64 skip = pixels / 1024 | 1;
-  i64 set = 0, seen = 0;
-  for (i64 p = 0; p < pixels; p += skip, seen += 32 * count)
-    for (i64 i = 0; i < count; ++i) set += std::popcount(words.data[p * count + i]);
-  return double(set) / seen;
-}
-UWK_KERNEL(bit_density);
-
 }  // namespace uwk::packing

@@ -5,9 +5,10 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <vector>
 
 #include "bits.h"
-#include "cpu/kernel.h"
+#include "cpu/parallel.h"
 #include "cpu/simd.h"
 
 namespace uwk::conv {
@@ -24,6 +25,7 @@ struct Geometry {
   i64 taps() const { return kernel_h * kernel_w; }
   i64 group_in() const { return in_channels / groups; }
   i64 group_out() const { return out_channels / groups; }
+  bool is_depthwise() const { return in_channels == groups && out_channels == groups; }
   i64 patch_bits() const { return taps() * group_in(); }
   i64 patch_words() const { return ceil_div(patch_bits(), 64); }
   i64 patch_halves() const { return ceil_div(patch_bits(), 32); }

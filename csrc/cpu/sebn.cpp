@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "cpu/grid.h"
+#include "cpu/kernel.h"
 #include "cpu/scratch.h"
 
 namespace uwk::sebn {

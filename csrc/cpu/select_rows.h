@@ -1,7 +1,7 @@
 // The inner loop of the spike convolution: add up the rows of floats that set bits select.
 #pragma once
 
-#include "cpu/kernel.h"
+#include "cpu/parallel.h"
 #include "cpu/simd.h"
 
 namespace uwk::conv {

@@ -1,4 +1,4 @@
-// One vector type for every instruction set. All intrinsics live here.
+// One vector type for every instruction set. All intrinsics live here, and in lookup/simd.h.
 #pragma once
 
 #include <cstdint>
@@ -28,6 +28,7 @@ using IntVec = std::int32_t __attribute__((vector_size(4 * kLanes)));
 using ShortVec = std::int16_t __attribute__((vector_size(4 * kLanes)));
 
 #define UWK_INLINE inline __attribute__((always_inline))
+#define UWK_UNROLL _Pragma("GCC unroll 32")
 
 UWK_INLINE Vec splat(float value) { return value - Vec{}; }
 

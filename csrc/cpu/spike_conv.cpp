@@ -1,13 +1,9 @@
 // The spike convolution's forward pass, with its scale, shift, shortcut, firing and packing.
+#include "cpu/core.h"
 #include "cpu/neuron.h"
 #include "cpu/spike_sums.h"
 
 namespace uwk::conv {
-
-using In = View<const float>;
-
-i64 widest_tile() { return kMostVectors * kLanes; }
-UWK_KERNEL(widest_tile);
 
 // What turns sums into currents.
 struct Epilogue {
@@ -39,9 +35,9 @@ struct Epilogue {
 
 // `out` is a grid: [T, images, positions, C].
 void convolve(View<const Word> words, In floats, View<const std::int8_t> integers,
-              GeometryValues geometry, int method, i64 threads, In scale, In shift, In shortcut,
+              GeometryValues geometry, i64 threads, In scale, In shift, In shortcut,
               bool channels_last, View<float> out) {
-  const SpikeSums conv{words, floats, integers, Geometry::from(geometry), method, threads};
+  const SpikeSums conv{words, floats, integers, Geometry::from(geometry), threads};
   const Epilogue epilogue{scale, shift, shortcut};
   prefer_huge_pages(out);
   conv.run([&](const Block block) {
@@ -67,14 +63,12 @@ void convolve(View<const Word> words, In floats, View<const std::int8_t> integer
     }
   });
 }
-UWK_KERNEL(convolve);
 
 // `out` is contiguous, of shape [T, N, H, W, words].
 void convolve_and_fire(View<const Word> words, In floats, View<const std::int8_t> integers,
-                       GeometryValues geometry, int method, i64 threads, In scale, In shift,
-                       In shortcut, RuleValues rule, In thresholds, View<float> carried,
-                       View<Word> out) {
-  const SpikeSums conv{words, floats, integers, Geometry::from(geometry), method, threads};
+                       GeometryValues geometry, i64 threads, In scale, In shift, In shortcut,
+                       RuleValues rule, In thresholds, View<float> carried, View<Word> out) {
+  const SpikeSums conv{words, floats, integers, Geometry::from(geometry), threads};
   const Epilogue epilogue{scale, shift, shortcut};
   const i64 pixel_bytes = 4 * out.size[4];
   std::fill_n(out.data, out.numel(), 0);
@@ -105,6 +99,5 @@ void convolve_and_fire(View<const Word> words, In floats, View<const std::int8_t
     thresholds || carried ? steps(std::false_type()) : steps(std::true_type());
   });
 }
-UWK_KERNEL(convolve_and_fire);
 
 }  // namespace uwk::conv

@@ -1,5 +1,6 @@
 // The weight gradient. It is as sparse as the forward pass: with the patches' bits transposed,
 // each weight adds up the rows of the output's gradient at which its input fired.
+#include "cpu/kernel.h"
 #include "cpu/scratch.h"
 #include "cpu/spike_sums.h"
 
@@ -89,11 +90,12 @@ void gradient_by_tables(BitStrings strings, GradRows grad, float* out, i64 width
 // `grad` is contiguous, of shape [T, N, H, W, C]. Each share of the pixels is added into its own
 // part of `partial`, of shape [shares, sets, groups * tiles, patch bits, width].
 void weight_gradient(View<const float> grad, View<const Word> words, GeometryValues geometry,
-                     int method, View<float> partial) {
+                     View<float> partial) {
   const auto g = Geometry::from(geometry);
   const i64 shares = partial.size[0], sets = partial.size[1], tiles = partial.size[2];
   const i64 width = partial.size[4], per_group = tiles / g.groups;
   const i64 pixels = grad.numel() / g.out_channels / sets, share = ceil_div(pixels, shares);
+  const Method method = choose_method(words, g, g.patch_bits(), false);
   const auto add = method == kByTables ? gradient_by_tables : gradient_by_rows;
 
   parallel_tasks(shares * sets * tiles, [&] {

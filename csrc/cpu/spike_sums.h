@@ -1,6 +1,9 @@
-// The sums of a spike convolution, block by block, in whichever way Python chose.
+// The sums of a spike convolution, block by block.
 #pragma once
 
+#include <functional>
+
+#include "cpu/core.h"
 #include "cpu/depthwise.h"
 #include "cpu/integer_sums.h"
 #include "cpu/patches.h"
@@ -9,8 +12,6 @@
 #include "cpu/subset_sums.h"
 
 namespace uwk::conv {
-
-enum Method { kByRows, kByTables, kDepthwise };  // as in uwkernels/ops/spike_conv/cpu.py
 
 // Some pixels at every step, for some output channels.
 struct Block {
@@ -24,13 +25,12 @@ struct Block {
 using Finish = std::function<void(Block)>;
 
 // Either the floats or one set of integers are given: [sets, groups * tiles, words, 65, width], or
-// for kDepthwise [sets, taps, C rounded up to 16].
+// for a depthwise layer [sets, taps, C rounded up to 16].
 struct SpikeSums {
   View<const Word> words;
   View<const float> floats;
   View<const std::int8_t> integers;
   Geometry shape;
-  int method;
   i64 threads;
 
   i64 steps() const { return words.size[0]; }
@@ -39,9 +39,11 @@ struct SpikeSums {
   }
 
   void run(const Finish& finish) const {
-    if (method == kDepthwise) return run_depthwise(finish);
+    if (shape.is_depthwise()) return run_depthwise(finish);
     const i64* const size = floats ? floats.size : integers.size;
     const i64 sets = size[0], tiles = size[1], width = size[4], per_group = tiles / shape.groups;
+    const Method method =
+        choose_method(words, shape, pixels() * steps() / sets + 1, bool(integers));
     const i64 spacing = block_pixels(
         (integers && method == kByRows ? kEntries / 2 : kEntries) * sets / steps(), tiles);
     const i64 blocks = ceil_div(pixels(), spacing), entries = spacing * steps();

@@ -1,4 +1,5 @@
 // Between PyTorch's order of weights and the spike convolution's.
+#include "cpu/kernel.h"
 #include "cpu/patches.h"
 #include "cpu/select_rows.h"
 

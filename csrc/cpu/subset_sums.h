@@ -5,7 +5,7 @@
 #include <array>
 #include <bit>
 
-#include "cpu/kernel.h"
+#include "cpu/parallel.h"
 #include "cpu/simd.h"
 
 namespace uwk::conv {

@@ -1,5 +1,6 @@
 // The gradient of a convolution's input. It is dense, whatever fired.
 #include "cpu/dense.h"
+#include "cpu/kernel.h"
 #include "cpu/patches.h"
 
 namespace uwk::dense {

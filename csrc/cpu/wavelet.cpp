@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "cpu/haar.h"
+#include "cpu/kernel.h"
 #include "cpu/wavelet_filter.h"
 #include "cpu/wavelet_lanes.h"
 

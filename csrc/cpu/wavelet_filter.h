@@ -2,8 +2,8 @@
 // `window` holds K rows of count + K - 1 vectors, and `count` is a multiple of kRun.
 #pragma once
 
-#include "binding.h"
 #include "cpu/simd.h"
+#include "view.h"
 
 namespace uwk::wavelet {
 

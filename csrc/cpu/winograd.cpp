@@ -1,6 +1,7 @@
 // Winograd's F(4x4, 3x3): a tile of 4x4 outputs from 36 products a channel pair, not 144.
 // A task transforms some tiles, multiplies at each of the 36 points, and transforms back.
 #include "cpu/dense.h"
+#include "cpu/kernel.h"
 #include "cpu/scratch.h"
 
 namespace uwk::dense {

@@ -206,7 +206,7 @@ TestAnyArguments = any_arguments(frozen_calls)
 
 
 def test_bad_arguments():
-    with pytest.raises(ValueError, match=r"freeze: expected a precision in .*'int8'\] on cpu"):
+    with pytest.raises(ValueError, match=r"freeze: expected a precision in .*'int5'\] on cpu"):
         freeze(nn.IF(), torch.ones(2, 2), "bf16")
     frozen = freeze(
         tnn.Sequential(nn.SpikeConv2d(3, 4, 1), nn.SeBN(4, 2)), torch.ones(2, 1, 3, 2, 2)

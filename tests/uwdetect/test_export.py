@@ -89,7 +89,7 @@ def test_a_portable_file_gives_the_same_maps(real_device, name, options, tmp_pat
     torch.testing.assert_close(loaded.module()(images), detector.module()(images), **exact)
 
 
-@pytest.mark.parametrize("precision", ["int8", "fp16", "bf16"])
+@pytest.mark.parametrize("precision", ["int8", "int5", "fp16", "bf16"])
 def test_a_portable_file_keeps_its_precision(real_device, precision, tmp_path):
     detector = settled("suyolo", real_device, precision, **TINY)
     try:
@@ -98,7 +98,7 @@ def test_a_portable_file_keeps_its_precision(real_device, precision, tmp_path):
         pytest.skip(f"freeze has no {precision} on {real_device.type}")
     path = detector.export(tmp_path / "a.safetensors")
     stored = {tensor.dtype for tensor in portable.FORMAT.read(path)[1].values()}
-    assert (torch.int8 if precision == "int8" else portable.PRECISIONS[precision]) in stored
+    assert (torch.int8 if "int" in precision else portable.PRECISIONS[precision]) in stored
     loaded = Detector.load(path, device=real_device.type)
     images = torch.rand(1, 3, 64, 64, device=real_device)
     assert loaded.precision == precision

@@ -40,6 +40,17 @@ def test_checkpoints_and_portable_files_give_the_same_maps(stored, form):
         torch.testing.assert_close(maps[-1], expected[form], rtol=0, atol=2e-4)
 
 
+@pytest.mark.parametrize("form", ["suyolo-fp32", "suyolo-int8", "wavedet-fp32"])
+def test_portable_files_of_format_2_give_those_maps_too(stored, form, tmp_path):
+    with tarfile.open(STORED / "frozen-2.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    expected = safetensors.torch.load_file(stored / "expected.safetensors")
+    maps = Detector.load(tmp_path / f"{form}.safetensors", device="cpu").module()(
+        expected["images"]
+    )
+    torch.testing.assert_close(maps[-1], expected[form], rtol=0, atol=2e-4)
+
+
 @pytest.mark.parametrize("model", ["suyolo", "wavedet"])
 def test_a_training_state_opens_whole_and_resumes(stored, model, tmp_path):
     State.load(stored / model).save(tmp_path)

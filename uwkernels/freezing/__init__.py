@@ -11,7 +11,7 @@ from torch import nn
 
 from uwkernels.freezing.capture.source import Source
 from uwkernels.freezing.frozen import Frozen
-from uwkernels.freezing.passes.int8 import is_event_driven
+from uwkernels.freezing.passes.integers import LARGEST_WEIGHT, is_event_driven
 from uwkernels.freezing.program.steps import Call
 from uwkernels.freezing.program.trees import leaves
 from uwkernels.freezing.variant import PRECISIONS, Variant
@@ -25,8 +25,8 @@ def freeze(model: nn.Module, example: Any, precision: str = "fp32") -> Frozen:
     """A snapshot of `model` for inference: norms folded, layers fused, spikes packed.
 
     `example` is an input on the model's device, or a tuple of arguments. Other batch and image
-    sizes work too. `precision` is "fp32" or "int8", or on a GPU "fp16" or "bf16"; inputs and
-    outputs are float32 in each case.
+    sizes work too. `precision` is "fp32", "int8" or "int5", or on a GPU "fp16" or "bf16"; inputs
+    and outputs are float32 in each case.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"freeze: expected a torch.nn.Module, got {type(model).__name__}")
@@ -36,7 +36,7 @@ def freeze(model: nn.Module, example: Any, precision: str = "fp32") -> Frozen:
     data = [x for x in leaves(call) if isinstance(x, torch.Tensor | PackedSpikes)]
     for x in data or [example]:
         check_tensor("freeze", "example", x.words if isinstance(x, PackedSpikes) else x)
-    allowed = list(PRECISIONS) if data[0].device.type == "cuda" else ["fp32", "int8"]
+    allowed = list(PRECISIONS) if data[0].device.type == "cuda" else ["fp32", *LARGEST_WEIGHT]
     if precision not in allowed:
         raise ValueError(
             f"freeze: expected a precision in {allowed} on {data[0].device}, got {precision!r}"
@@ -45,9 +45,9 @@ def freeze(model: nn.Module, example: Any, precision: str = "fp32") -> Frozen:
         source = Source(model, call)
     variant = Variant.of(source, call, precision)
     steps = variant.program.steps if variant.program else []
-    if precision == "int8" and not any(map(is_event_driven, steps)):
+    if precision in LARGEST_WEIGHT and not any(map(is_event_driven, steps)):
         cause = f"runs as it is, for {variant.reason}" if variant.reason else "has none"
         raise ValueError(
-            f"freeze: int8 is for convolutions whose input is spikes, and this model {cause}"
+            f"freeze: {precision} is for convolutions whose input is spikes, and this model {cause}"
         )
     return Frozen(variant, precision, source)

@@ -53,9 +53,10 @@ def _innermost(scopes: str) -> str:
 
 
 def _contents(layer: Layer, step: Step) -> str:
-    is_int8 = layer.weight is not None and not layer.weight.is_floating_point()
+    has_integers = layer.weight is not None and not layer.weight.is_floating_point()
     parts = {
-        _SOURCES.get(layer.source, "") + (" in int8" if is_int8 else ""): layer.source != "none",
+        _SOURCES.get(layer.source, "")
+        + (" with integer weights" if has_integers else ""): layer.source != "none",
         "scale and shift": layer.shift is not None,
         "shortcut": step.args[2] is not None,
         "SiLU": layer.silu,

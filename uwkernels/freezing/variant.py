@@ -13,7 +13,7 @@ from uwkernels.freezing.capture.snapshot import Snapshot
 from uwkernels.freezing.capture.source import Source
 from uwkernels.freezing.passes.bits import pack_spikes
 from uwkernels.freezing.passes.fusing import fuse
-from uwkernels.freezing.passes.int8 import quantise
+from uwkernels.freezing.passes.integers import LARGEST_WEIGHT, quantise
 from uwkernels.freezing.passes.scheduling import drop_unused, schedule
 from uwkernels.freezing.program.steps import Call, Program
 from uwkernels.freezing.program.trees import map_leaves
@@ -21,10 +21,11 @@ from uwkernels.freezing.runtime.replay import Replayer, can_record
 from uwkernels.freezing.runtime.runner import Runner
 from uwkernels.freezing.runtime.streaming import StreamState
 
-# The dtype of everything but int8's weights.
+# The dtype of everything but integer weights.
 PRECISIONS = {
     "fp32": torch.float32,
     "int8": torch.float32,
+    "int5": torch.float32,
     "fp16": torch.float16,
     "bf16": torch.bfloat16,
 }
@@ -32,7 +33,7 @@ PRECISIONS = {
 
 def optimise(program: Program, precision: str) -> Program:
     program = drop_unused(pack_spikes(drop_unused(fuse(drop_unused(program)))))
-    return schedule(quantise(program) if precision == "int8" else program)
+    return schedule(quantise(program, precision) if precision in LARGEST_WEIGHT else program)
 
 
 class Variant:

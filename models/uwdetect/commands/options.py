@@ -12,7 +12,8 @@ AnyModel = Annotated[
 ]
 Conf = Annotated[float, Option(help="The lowest score to report.")]
 Precision = Annotated[
-    str | None, Option(help="fp32 or int8; on a GPU, fp16 or bf16. Default: fp32, or as saved.")
+    str | None,
+    Option(help="fp32, int8 or int5; on a GPU, also fp16 or bf16. Default: fp32, or as saved."),
 ]
 Out = Annotated[Path, Option(help="The folder to create; numbered if it exists.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: CUDA if present.")]

@@ -110,7 +110,7 @@ def _choose_precision(saved: str, wanted: str | None, device: torch.device) -> s
     if saved not in PRECISIONS:
         raise ValueError(f"unknown precision {reprlib.repr(saved)}")
     floats = ["fp32", "fp16", "bf16"] if device.type == "cuda" else ["fp32"]
-    allowed = ["int8"] if saved == "int8" else floats
+    allowed = [saved] if saved in ("int8", "int5") else floats
     if wanted is None:
         return saved if saved in allowed else "fp32"
     if wanted not in allowed:

@@ -18,6 +18,7 @@ from uwkernels.freezing.program.layer import Layer, Neuron, Slot
 from uwkernels.freezing.program.sizes import Size, apply, example_of, product, quotient
 from uwkernels.freezing.program.steps import Program, Step, Value
 from uwkernels.freezing.program.views import keeps_elements, permutation
+from uwkernels.ops.encoder import registration as encoder
 
 MOST_DIGITS = 3  # with more, adding once for each digit is slower than multiplying
 
@@ -109,7 +110,7 @@ class _Fuser:
             x = maps.any_maps(conv.x, 1) if is_pointwise else maps.as_maps(conv.x, 1, row)
             sides = x.shape[-2:] if is_pointwise else (1, result.shape[2])
         else:
-            x, sides = maps.images(conv.x), result.shape[-2:]
+            x, sides = maps.images(self._in_any_layout(conv, result)), result.shape[-2:]
         x = x if digits is None else maps.with_time(x)
         shape = *x.shape[:-3], conv.geometry.out_channels, *sides
         source: Any = {None: "floats", 1: "spikes"}.get(digits, "integers")
@@ -124,6 +125,14 @@ class _Fuser:
             shape = _in_steps(shape, call.steps)
         self._emit(call, shape, step, Rows.of(x, result.ndim, conv.axis))
         return True
+
+    def _in_any_layout(self, conv: parts.Convolution, result: Value) -> Value:
+        """An encoder reads any strides, so the model's copy into its layout is not needed."""
+        maker = self.maps.ranges.maker(conv.x)
+        if maker is None or maker.name != "contiguous" or self.maps.is_written(maker.args[0]):
+            return conv.x
+        is_encoder = encoder.suits(conv.geometry) and self._feeds_a_neuron(result)
+        return maker.args[0] if is_encoder else conv.x
 
     def _affine(self, step: Step) -> bool:
         affine = parts.affine_of(step)

@@ -39,8 +39,8 @@ class PreparedLayer:
         """`dtype` takes the place of float32 in the weights. Layers that have the same weights, as
         in a loop over steps, keep one arranged copy in `shared`."""
         key = layer.weight is not None and (identity_of(layer.weight), layer.geometry, layer.digits)
-        self._joins_digits = _can_join_digits(layer)
-        layer = _with_joined_digits(layer) if self._joins_digits else layer
+        self.joins_digits = _can_join_digits(layer)
+        layer = _with_joined_digits(layer) if self.joins_digits else layer
         self.layer, self.shape = layer, layer.geometry
         self.scale = None if layer.scale is None else layer.scale.float()
         self.shift = None if layer.shift is None else layer.shift.float()
@@ -92,15 +92,15 @@ class PreparedLayer:
         if self.dense is not None and shortcut is None and steps is None and x.ndim == 4:
             return self.dense(x)
         layer = self.layer
-        x = ops.concat_channels(x) if self._joins_digits else x
+        x = ops.concat_channels(x) if self.joins_digits else x
         lacks_time = steps is None and isinstance(x, Tensor) and x.ndim == 4
-        x = _in_steps(x, 1 if layer.repeats else steps)
+        x = in_steps(x, 1 if layer.repeats else steps)
         size = self._output_size(x)
         if layer.repeats:
             size = as_size("freeze", "the number of steps", steps or 0), *size[1:]
         device = x[0].device if isinstance(x, list) else x.device
         if shortcut is not None:
-            shortcut = _in_steps(shortcut, 1 if layer.repeats else size[0])
+            shortcut = in_steps(shortcut, 1 if layer.repeats else size[0])
             check_required("freeze", "a shortcut", shortcut, (len(shortcut), *size[1:]), device)
         scale, shift = self._tables(size, device, state)
         if self.rule is None:
@@ -194,7 +194,7 @@ class PreparedLayer:
         elif source != "floats" and self.arranged is not None and not uses_reference(self.weight):
             if source == "spikes":
                 return self._spike_currents(x, scale, shift, shortcut)
-            return self._integer_currents(x, scale, shift, shortcut)
+            sums = self._integer_sums(x)
         else:
             weight = self.weight.to(forward.currents_dtype(self.weight))
             sums = dense.convolve(_as_floats(x, weight.dtype), weight, None, shape)
@@ -207,14 +207,12 @@ class PreparedLayer:
         assert arranged is not None
         return forward.fused_conv(words, weight, arranged, scale, shift, shortcut, geometry, None)
 
-    def _integer_currents(self, digits: list[Any], scale: Any, shift: Any, total: Any) -> Tensor:
+    def _integer_sums(self, digits: list[Any]) -> Tensor:
         """Digit by digit, since a multiple of an int8 weight need not be one."""
-        if scale is None:
-            scale = torch.ones(1, len(self.weight), device=self.weight.device)
-            shift = torch.zeros_like(scale)
-        for digit in digits:
-            total = self._spike_currents(digit, scale, shift, total)
-            scale, shift = 2 * scale, torch.zeros_like(shift)
+        ones = torch.ones(1, len(self.weight), device=self.weight.device)
+        total = self._spike_currents(digits[0], ones, 0 * ones, None)
+        for place, digit in enumerate(digits[1:], 1):
+            total = self._spike_currents(digit, ones * 2**place, 0 * ones, total)
         return total
 
 
@@ -238,10 +236,10 @@ def _as_floats(x: Any, dtype: torch.dtype) -> Tensor:
     return ops.unpack_spikes(x, dtype) if isinstance(x, PackedSpikes) else x.to(dtype)
 
 
-def _in_steps(x: Any, steps: int | None) -> Any:
+def in_steps(x: Any, steps: int | None) -> Any:
     """Maps with a time dimension, of this length if one is given."""
     if isinstance(x, list):
-        return [_in_steps(digit, steps) for digit in x]
+        return [in_steps(digit, steps) for digit in x]
     shape = x.words.shape if isinstance(x, PackedSpikes) else x.shape
     if len(shape) == 5 and shape[0] and (steps is None or steps == shape[0]):
         return x

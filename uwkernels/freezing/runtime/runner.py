@@ -1,29 +1,24 @@
 """A program as a flat list of calls on numbered places."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from uwkernels.backends import uses_cpu_kernels
 from uwkernels.freezing.program.functions import FUNCTIONS
 from uwkernels.freezing.program.steps import Call, Program, Step, Value
 from uwkernels.freezing.program.trees import leaves, map_leaves, outline
+from uwkernels.freezing.runtime.engine import NativeRun, with_native_runs
+from uwkernels.freezing.runtime.instructions import Instruction, as_list, as_tuple, execute
 from uwkernels.freezing.runtime.layer import PreparedLayer
 from uwkernels.freezing.runtime.operations import IN_PYTHON, OPERATIONS, Unmet
 from uwkernels.freezing.runtime.streaming import StreamState
 from uwkernels.ops import PackedSpikes
 
 _STATE = 0  # the place of a stream's state
-
-
-class _Instruction(NamedTuple):
-    function: Callable[..., Any]
-    reads: list[int]
-    keywords: tuple[str, ...]  # the names of the last of those
-    writes: int | list[int]
-    spent: list[int]  # the places that nothing reads afterwards
 
 
 def describe(leaf: Any) -> Any:
@@ -43,27 +38,25 @@ class Runner:
         self._start: list[Any] = [None]  # what each place holds at first: a constant, or nothing
         self._arranged: dict[Any, Tensor] = {}
         self._places: dict[Value, int] = {}
-        self._instructions: list[_Instruction] = []
+        self._instructions: list[Instruction] = []
         self._outline = outline(program.inputs, describe)
         self._inputs = [self._new_place(x) for x in leaves(program.inputs)]
-        arguments = program.inputs.args
-        is_flat = len(self._inputs) == len(arguments) + 1 and program.inputs.carried is None
         # The usual call, of tensors alone, is checked without walking through a tree.
-        self._flat = (
-            [describe(x) for x in arguments]
-            if is_flat and all(isinstance(x, Value) and x.dtype for x in arguments)
-            else None
-        )
+        arguments, kwargs, carried = program.inputs
+        are_tensors = all(isinstance(x, Value) and x.dtype for x in arguments)
+        is_flat = are_tensors and not kwargs and carried is None
+        self._flat = [describe(x) for x in arguments] if is_flat else None
         for step in program.steps:
             self._add(step)
         self._output = self._place(program.outputs, fresh=True)
         self._arranged.clear()
-        last_use = {
-            place: index for index, i in enumerate(self._instructions) for place in _touched(i)
-        }
-        for place, index in last_use.items():
+        last_use = {place: i for i in self._instructions for place in (*i.reads, *i.results)}
+        for place, instruction in last_use.items():
             if place not in (_STATE, self._output) and self._start[place] is None:
-                self._instructions[index].spent.append(place)
+                instruction.spent.append(place)
+        self._with_engine: Sequence[Instruction | NativeRun] = self._instructions
+        if program.device.type == "cpu":
+            self._with_engine = with_native_runs(self._instructions, self._start)
 
     def __call__(self, call: Call, state: StreamState | None = None) -> Any:
         """Raises `Unmet` if the program was not made for such a call."""
@@ -71,30 +64,8 @@ class Runner:
         values[_STATE] = state
         for place, leaf in zip(self._inputs, self._checked_leaves(call), strict=False):
             values[place] = leaf
-        for function, reads, keywords, writes, spent in self._instructions:
-            arguments = [values[place] for place in reads]
-            if keywords:
-                count = len(arguments) - len(keywords)
-                result = function(
-                    *arguments[:count], **dict(zip(keywords, arguments[count:], strict=True))
-                )
-            else:
-                result = function(*arguments)
-            if isinstance(writes, int):
-                values[writes] = result
-            else:
-                parts = (
-                    result
-                    if isinstance(result[0] if len(result) else None, Tensor | PackedSpikes)
-                    and len(result) == len(writes)
-                    else leaves(result)
-                )
-                if len(parts) != len(writes):
-                    raise Unmet
-                for place, part in zip(writes, parts, strict=True):
-                    values[place] = part
-            for place in spent:
-                values[place] = None
+        is_plain = state is None and not torch.compiler.is_compiling() and uses_cpu_kernels()
+        execute(self._with_engine if is_plain else self._instructions, values)
         return values[self._output]
 
     def _checked_leaves(self, call: Call) -> Any:
@@ -126,7 +97,7 @@ class Runner:
         writes = (
             [*map(self._new_place, result)] if isinstance(result, list) else self._new_place(result)
         )
-        self._instructions.append(_Instruction(function, reads, keywords, writes, []))
+        self._instructions.append(Instruction(function, reads, keywords, writes, [], step))
 
     def _new_place(self, value: Any, constant: Any = None) -> int:
         self._start.append(constant)
@@ -142,25 +113,12 @@ class Runner:
         if not values and not fresh:
             return self._new_place(None, tree)
         if type(tree) in (list, tuple):
-            build: Any = _as_list if type(tree) is list else _as_tuple
+            build: Any = as_list if type(tree) is list else as_tuple
             reads = [self._place(item, fresh) for item in tree]
         else:
             build, reads = functools.partial(_filled, tree), [self._places[x] for x in values]
-        self._instructions.append(_Instruction(build, reads, (), self._new_place(None), []))
+        self._instructions.append(Instruction(build, reads, (), self._new_place(None), []))
         return len(self._start) - 1
-
-
-def _touched(instruction: _Instruction) -> list[int]:
-    writes = instruction.writes
-    return [*instruction.reads, *([writes] if isinstance(writes, int) else writes)]
-
-
-def _as_list(*items: Any) -> list[Any]:
-    return list(items)
-
-
-def _as_tuple(*items: Any) -> tuple[Any, ...]:
-    return items
 
 
 def _filled(tree: Any, *values: Any) -> Any:

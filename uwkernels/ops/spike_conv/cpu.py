@@ -13,8 +13,6 @@ from uwkernels.ops.layout import as_grid, is_channels_last
 from uwkernels.ops.neuron.operands import Firing
 from uwkernels.ops.sizes import ceil_div, round_up
 
-BY_ROWS, BY_TABLES, DEPTHWISE = range(3)  # as in csrc/cpu/spike_sums.h
-
 
 @functools.lru_cache(1024)
 def kernel_shape(shape: Geometry) -> Geometry:
@@ -22,38 +20,9 @@ def kernel_shape(shape: Geometry) -> Geometry:
     return shape if shape.is_depthwise else shape.merged(8, 16)
 
 
-def _tiles(shape: Geometry, per_float: int = 1) -> tuple[int, int, int]:
-    """A group's tiles of output channels, the 64-bit words in a patch, and a tile's width.
-
-    Two integer sums take the place of one float.
-    """
-    return _cut(shape, per_float, native().widest_tile())
-
-
-@functools.lru_cache(1024)
-def _cut(shape: Geometry, per_float: int, widest: int) -> tuple[int, int, int]:
-    count = ceil_div(shape.group_out, widest * per_float)
-    words = ceil_div(shape.taps * shape.group_in, 64)
-    return count, words, round_up(ceil_div(shape.group_out, count), 16 * per_float)
-
-
-def _costs(words: Tensor, shape: Geometry, entries: int, per_float: int = 1) -> tuple[float, float]:
-    """Of adding by rows and by tables, as measured fractions of multiplying by every weight.
-
-    Rows cost in proportion to the spikes, and the more the narrower they are. Tables cost the same
-    at any rate, plus their filling, which so many entries share.
-    """
-    cpu = native()
-    rate = cpu.bit_density(words.contiguous()) * 32 * words.shape[-1] / shape.in_channels
-    share = _tiles(shape, per_float)[2] / per_float / cpu.widest_tile()
-    return rate * max(1, 0.5 / share) + 0.02 + 0.05 / share**0.6, 0.35 + 30 / min(entries, 1600)
-
-
-def _method(words: Tensor, shape: Geometry, entries: int, per_float: int = 1) -> int:
-    if shape.is_depthwise:
-        return DEPTHWISE
-    by_rows, by_tables = _costs(words, shape, entries, per_float)
-    return BY_ROWS if by_rows < by_tables else BY_TABLES
+def _tiles(shape: Geometry, integers: bool = False) -> tuple[int, int, int]:
+    """A group's tiles of output channels, the 64-bit words in a patch, and a tile's width."""
+    return native().tiling(shape, integers)
 
 
 def prefers_dense(words: Tensor, shape: Geometry) -> bool:
@@ -62,7 +31,7 @@ def prefers_dense(words: Tensor, shape: Geometry) -> bool:
     joined = shape.groups // merged.groups
     if joined == 1 or words.numel() == 0:
         return False
-    return joined * min(_costs(words, merged, words.shape[:4].numel())) > 2
+    return joined * native().relative_cost(words.contiguous(), merged) > 2
 
 
 def prefers_dense_unfused(words: Tensor, shape: Geometry, dtype: torch.dtype) -> bool:
@@ -82,7 +51,7 @@ def arrange(weight: Tensor, shape: Geometry, dtype: torch.dtype) -> Tensor:
     floats = weight.to(dtype).float()
     if shape.is_depthwise:
         return F.pad(floats.flatten(2).mT, (0, -shape.groups % 16)).contiguous()
-    count, words, width = _tiles(shape, 2 if dtype == torch.int8 else 1)
+    count, words, width = _tiles(shape, dtype == torch.int8)
     arranged = floats.new_empty(weight.shape[0], shape.groups * count, words, 65, width)
     native().arrange_weights(floats.contiguous(), shape, arranged)
     return arranged.to(dtype) if dtype == torch.int8 else arranged
@@ -100,10 +69,8 @@ def convolve(
 ) -> None:
     """`shortcut` is `[T, N, H, W, C]`. `out` takes the currents, or with `firing` the words."""
     integers = arranged.dtype == torch.int8
-    entries = words.shape[:4].numel() // (shape.stride_h * shape.stride_w * arranged.shape[0])
-    method = _method(words, shape, entries + 1, 2 if integers else 1)
     weights = (None, arranged) if integers else (arranged, None)
-    sums = (words, *weights, shape, method, torch.get_num_threads())
+    sums = (words, *weights, shape, torch.get_num_threads())
     operands = (*sums, scale, shift, widened(shortcut))
     if firing is not None:
         native().convolve_and_fire(*operands, *firing.for_native(), out)
@@ -116,8 +83,7 @@ def convolve(
 def weight_gradient(grad: Tensor, words: Tensor, shape: Geometry, sets: int) -> Tensor:
     """From `grad` of shape `[T, N, H, W, C]`, the gradient of `[sets, out, in, kh, kw]`."""
     threads = torch.get_num_threads()
-    method = _method(words, shape, shape.taps * shape.group_in)
-    if method == DEPTHWISE:
+    if shape.is_depthwise:
         partial = grad.new_zeros(
             threads, sets, shape.taps, round_up(shape.groups, 16), dtype=torch.float32
         )
@@ -129,7 +95,7 @@ def weight_gradient(grad: Tensor, words: Tensor, shape: Geometry, sets: int) -> 
     shares = 1 if tasks % threads == 0 else ceil_div(2 * threads, tasks)
     size = (shares, sets, shape.groups * count, patch_words * 64, width)
     partial = grad.new_zeros(size, dtype=torch.float32)
-    native().weight_gradient(widened(grad), words, shape, method, partial)
+    native().weight_gradient(widened(grad), words, shape, partial)
     out = partial.new_empty(
         sets, shape.out_channels, shape.group_in, shape.kernel_h, shape.kernel_w
     )

@@ -1,4 +1,4 @@
-"""Rounding the weights of layers that are fed spikes to int8. Those need no calibration."""
+"""Rounding the weights of layers that are fed spikes to integers. Those need no calibration."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,36 +9,42 @@ from torch import Tensor
 from uwkernels.freezing.program.layer import Layer
 from uwkernels.freezing.program.steps import Program, Step, identity_of
 
+LARGEST_WEIGHT = {"int8": 127, "int5": 15}  # for each integer precision
+
 
 def is_event_driven(step: Step) -> bool:
     return step.op == "layer" and step.args[0].source in ("spikes", "integers")
 
 
-def _rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The integers, and their step for each output channel."""
-    weight = weight.float()
-    step = weight.abs().amax((1, 2, 3)).clamp(min=torch.finfo().tiny) / 127
+def _rounded(weight: Tensor, precision: str) -> tuple[Tensor, Tensor]:
+    """The integers, as int8 whatever their range, and their step for each output channel."""
+    weight, largest = weight.float(), LARGEST_WEIGHT[precision]
+    step = weight.abs().amax((1, 2, 3)).clamp(min=torch.finfo().tiny) / largest
     if not step.isfinite().all():
-        raise ValueError("freeze: expected finite weights for int8, got NaN or infinity")
-    return (weight / step[:, None, None, None]).round().clamp(-127, 127).to(torch.int8), step
+        raise ValueError(f"freeze: expected finite weights for {precision}, got NaN or infinity")
+    return (weight / step[:, None, None, None]).round().clamp(-largest, largest).to(
+        torch.int8
+    ), step
 
 
-def quantised(layer: Layer, rounded: dict[Any, tuple[Tensor, Tensor]] | None = None) -> Layer:
+def quantised(
+    layer: Layer, precision: str, rounded: dict[Any, tuple[Tensor, Tensor]] | None = None
+) -> Layer:
     """The step becomes part of the scale. Layers with the same weights share them in `rounded`."""
     assert layer.weight is not None
     rounded, key = {} if rounded is None else rounded, identity_of(layer.weight)
     if key not in rounded:
-        rounded[key] = _rounded(layer.weight)
+        rounded[key] = _rounded(layer.weight, precision)
     integers, step = rounded[key]
     scale = step[None] if layer.scale is None else layer.scale * step
     shift = torch.zeros_like(scale) if layer.shift is None else layer.shift
     return replace(layer, weight=integers, scale=scale.expand_as(shift).contiguous(), shift=shift)
 
 
-def quantise(program: Program) -> Program:
+def quantise(program: Program, precision: str) -> Program:
     rounded: dict[Any, tuple[Tensor, Tensor]] = {}
     steps = [
-        replace(step, args=(quantised(step.args[0], rounded), *step.args[1:]))
+        replace(step, args=(quantised(step.args[0], precision, rounded), *step.args[1:]))
         if is_event_driven(step)
         else step
         for step in program.steps

@@ -1,0 +1,56 @@
+// Python's way into the core and the engine.
+#include "cpu/core.h"
+#include "cpu/engine/plan.h"
+#include "cpu/kernel.h"
+
+namespace uwk {
+
+using conv::convolve, conv::convolve_and_fire, conv::relative_cost, conv::tiling;
+using dense::encode, denoiser::denoise, neuron::fire, neuron::fire_backward;
+UWK_KERNEL(convolve);
+UWK_KERNEL(convolve_and_fire);
+UWK_KERNEL(relative_cost);
+UWK_KERNEL(tiling);
+UWK_KERNEL(encode);
+UWK_KERNEL(denoise);
+UWK_KERNEL(fire);
+UWK_KERNEL(fire_backward);
+
+namespace engine {
+
+// Weights and layers borrow their tensors, which Python must keep alive.
+void define_classes(pybind11::module_& module) {
+  namespace py = pybind11;
+  using Integers = View<const std::int8_t>;
+  const py::module_local local;  // each instruction set has classes of these names
+  py::class_<Weights, std::shared_ptr<Weights>>(module, "Weights", local)
+      .def(py::init<conv::GeometryValues, In, Integers, conv::GeometryValues, Integers>());
+  py::class_<Layer>(module, "Layer", local)
+      .def(py::init([](std::shared_ptr<Weights> weights, In scale, In shift,
+                       std::optional<RuleValues> rule,
+                       In thresholds) { return Layer{weights, scale, shift, rule, thresholds}; }));
+  py::class_<Maps>(module, "Maps", local)
+      .def_property_readonly("shape", &Maps::shape)
+      .def_readonly("is_packed", &Maps::is_packed);
+  py::class_<Plan>(module, "Plan", local)
+      .def(py::init<i64, bool>())
+      .def("input", &Plan::input)
+      .def("encode", &Plan::encode)
+      .def("convolve", &Plan::convolve)
+      .def("fire", &Plan::fire)
+      .def("denoise", &Plan::denoise)
+      .def("max_pool", &Plan::max_pool)
+      .def("upsample", &Plan::upsample)
+      .def("sum_steps", &Plan::sum_steps)
+      .def("regroup", &Plan::regroup)
+      .def("split", &Plan::split)
+      .def("join", &Plan::join)
+      .def("output", &Plan::output)
+      .def("finish", &Plan::finish)
+      .def("run", &Plan::run, py::call_guard<py::gil_scoped_release>());
+}
+
+[[maybe_unused]] static const auto& entry = registry.emplace_back(define_classes);
+
+}  // namespace engine
+}  // namespace uwk

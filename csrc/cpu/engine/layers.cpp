@@ -1,0 +1,125 @@
+// A plan's fused layers.
+#include "cpu/engine/checks.h"
+
+namespace uwk::engine {
+namespace {
+
+template <typename T>
+Held<T> rows_of(T* data, const Maps& x, i64 depth) {
+  return {data, {x.steps, x.images, x.height, x.width, depth}};
+}
+
+// As cpu/grid.h has it.
+template <typename T>
+Held<T> grid_of(T* data, const Maps& x, i64 depth) {
+  return {data, {x.steps, 1, x.images * x.height * x.width, depth}};
+}
+
+// Whether every 16 channels are half of a word.
+bool lies_in_halves(const Maps& spikes) {
+  return std::all_of(spikes.pieces.begin(), spikes.pieces.end(), [&](const Maps::Piece& piece) {
+    return piece.first % 16 == 0 && (piece.channels % 16 == 0 || &piece == &spikes.pieces.back());
+  });
+}
+
+}  // namespace
+
+i64 Plan::shortcut_buffer(const std::optional<Maps>& shortcut, const Maps& like) {
+  if (!shortcut) return -1;
+  expect(!shortcut->is_packed && shortcut->shape() == like.shape(), "a shortcut of its shape");
+  return whole(*shortcut);
+}
+
+Maps Plan::encode(const Layer& layer, Shape shape, Shape strides, i64 steps) {
+  expect(layer.rule && layer.scale && (shape[0] == 1 || shape[0] == steps), "an encoder");
+  const Maps x = input(shape, false);
+  Maps result = convolved(layer, x, steps);
+  const i64 from = x.pieces[0].buffer, to = allocate(result);
+  const Shape size{shape[0], shape[1], shape[3], shape[4], shape[2]};
+  const Shape stride{strides[0], strides[1], strides[3], strides[4], strides[2]};
+  steps_.push_back([=](const Memory& memory) {
+    const In frames{memory.at<float>(from), size.data(), stride.data(), 5};
+    dense::encode(frames, layer.weights->floats, layer.weights->shape, layer.scale.repeated(steps),
+                  layer.shift.repeated(steps), *layer.rule, layer.thresholds, {},
+                  rows_of(memory.at<Word>(to), result, result.depth()));
+  });
+  return result;
+}
+
+Maps Plan::fire(const Layer& layer, const Maps& x, const std::optional<Maps>& shortcut, i64 steps) {
+  expect(layer.rule && !x.is_packed && (x.steps == 1 || x.steps == steps), "currents to fire");
+  check_epilogue(layer, steps, x.channels);
+  Maps result = maps_of({steps, x.images, x.channels, x.height, x.width}, true);
+  const i64 added = shortcut_buffer(shortcut, x), from = whole(x), to = allocate(result);
+  steps_.push_back([=](const Memory& memory) {
+    const auto currents = [&](i64 buffer) {
+      return grid_of(memory.at<const float>(buffer), x, x.channels).repeated(steps);
+    };
+    neuron::fire(currents(from), {}, layer.scale.repeated(steps), layer.shift.repeated(steps),
+                 currents(added), *layer.rule, layer.thresholds, true, {},
+                 grid_of(memory.at<Word>(to), result, result.depth()), {});
+  });
+  return result;
+}
+
+Maps Plan::convolve(const Layer& layer, const std::vector<Maps>& digits,
+                    const std::optional<Maps>& shortcut) {
+  expect(!digits.empty() && digits.size() <= 3, "up to three digits");
+  const Maps& x = digits[0];
+  for (const Maps& digit : digits)
+    expect(digit.is_packed && digit.shape() == x.shape(), "packed spikes of one shape");
+  Maps result = convolved(layer, x, x.steps);
+  const i64 added = shortcut_buffer(shortcut, result);
+  auto lookups = layer.weights->plan_lookups(x.steps, x.images, x.height, x.width, digits.size(),
+                                             threads_, always_look_up_);
+  if (lookups && layer.scale) {
+    add_lookups(layer, std::move(*lookups), digits, added, result);
+    return result;
+  }
+  expect(digits.size() == 1, "spikes, where rows are faster than lookups");
+  const i64 from = whole(x), to = allocate(result);
+  steps_.push_back([=, threads = threads_](const Memory& memory) {
+    const Weights& weights = *layer.weights;
+    const auto words = rows_of(memory.at<const Word>(from), x, x.depth());
+    const auto scale = layer.scale.repeated(x.steps), shift = layer.shift.repeated(x.steps);
+    const auto shortcut = rows_of(memory.at<const float>(added), result, result.channels);
+    if (layer.rule)
+      conv::convolve_and_fire(words, weights.floats, weights.integers, weights.shape, threads,
+                              scale, shift, shortcut, *layer.rule, layer.thresholds, {},
+                              rows_of(memory.at<Word>(to), result, result.depth()));
+    else
+      conv::convolve(words, weights.floats, weights.integers, weights.shape, threads, scale, shift,
+                     shortcut, true, grid_of(memory.at<float>(to), result, result.channels));
+  });
+  return result;
+}
+
+void Plan::add_lookups(const Layer& layer, lookup::Convolution lookups, std::vector<Maps> digits,
+                       i64 shortcut, Maps& result) {
+  for (Maps& x : digits)
+    if (!lies_in_halves(x)) x.pieces = {{whole(x), x.channels, 0, x.channels}};
+  for (const Maps& x : digits) note_reads(x);
+  if (shortcut >= 0) buffers_[shortcut].last_step = steps_.size();
+  const i64 to = allocate(result);
+  steps_.push_back([=, lookups = std::move(lookups)](const Memory& memory) {
+    thread_local std::vector<lookup::Source> sources;
+    sources.clear();
+    for (const Maps& x : digits)
+      for (const auto& [buffer, all, first, channels] : x.pieces)
+        for (i64 c = first; c < first + channels; c += 16)
+          sources.push_back({memory.at<Word>(buffer) + c / 32, ceil_div(all, 32), c % 32 != 0});
+    const i64 steps = digits[0].steps;
+    const auto scale = layer.scale.repeated(steps), shift = layer.shift.repeated(steps);
+    std::optional<Firing> firing;
+    if (layer.rule) firing.emplace(Firing{Neuron(*layer.rule), layer.thresholds, {}});
+    lookups.run({.sources = sources.data(),
+                 .scale = scale,
+                 .shift = shift,
+                 .shortcut = memory.at<float>(shortcut),
+                 .firing = firing,
+                 .spikes = memory.at<Word>(to),
+                 .currents = memory.at<float>(to)});
+  });
+}
+
+}  // namespace uwk::engine

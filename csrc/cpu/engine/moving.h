@@ -1,0 +1,116 @@
+// The engine's steps that only move, compare or add values. Maps are channels-last and dense.
+#pragma once
+
+#include "bits.h"
+#include "cpu/parallel.h"
+#include "cpu/simd.h"
+
+namespace uwk::engine {
+
+constexpr i64 kGrain = 16384;  // elements that are worth a thread
+
+// Channels from `first` on, of spikes that have so many words for each pixel.
+struct Bits {
+  const Word* words;
+  i64 pixel_words, first, channels;
+};
+
+// Puts `from` at channel `at` of these pixels. Pieces must come in the order of their channels.
+inline void copy_bits(const Bits from, i64 begin, i64 end, Word* out, i64 out_words, i64 at) {
+  for (i64 done = 0, count; done < from.channels; done += count) {
+    const int source = (from.first + done) % 32, target = (at + done) % 32;
+    count = std::min<i64>(32 - std::max(source, target), from.channels - done);
+    const Word* const words = from.words + (from.first + done) / 32;
+    const Word mask = channel_mask(count, 0), kept = target ? ~0u : 0;
+    Word* const to = out + (at + done) / 32;
+    for (i64 p = begin; p < end; ++p)
+      to[p * out_words] =
+          (to[p * out_words] & kept) | (words[p * from.pixel_words] >> source & mask) << target;
+  }
+}
+
+// Images of `height` rows, each of `width` pixels of `depth` elements.
+struct Rows {
+  i64 images, height, width, depth;
+
+  // A task's line among images of `rows` rows. Tasks go row by row, as the layers' do, so that each
+  // thread finds its values in its own cache.
+  i64 line_of(i64 task, i64 rows) const { return task % images * rows + task / images; }
+};
+
+struct Window {
+  i64 size, stride, padding;
+
+  i64 outputs(i64 inputs) const { return (inputs + 2 * padding - size) / stride + 1; }
+};
+
+UWK_INLINE Word larger(Word a, Word b) { return a | b; }
+UWK_INLINE float larger(float a, float b) { return a > b || a != a ? a : b; }
+
+// The maximum of the entries that lie in window `index`, each `length` elements long.
+template <typename T>
+UWK_INLINE void pool_one(const T* from, i64 entries, i64 length, Window window, i64 index, T* to) {
+  const i64 start = index * window.stride - window.padding, first = std::max<i64>(start, 0);
+  std::copy_n(from + first * length, length, to);
+  for (i64 entry = first + 1; entry < std::min(start + window.size, entries); ++entry)
+    for (i64 i = 0; i < length; ++i) to[i] = larger(to[i], from[entry * length + i]);
+}
+
+// `row_memory()` gives each thread room for one row of the input.
+template <typename T, typename RowMemory>
+void max_pool(const T* from, Rows in, Window window, T* to, RowMemory row_memory) {
+  const i64 height = window.outputs(in.height), width = window.outputs(in.width);
+  const i64 length = in.width * in.depth;
+  parallel_for(in.images * height, kGrain / (length * window.size), [&](i64 begin, i64 end) {
+    T* const row = row_memory();
+    for (i64 task = begin; task < end; ++task) {
+      const i64 line = in.line_of(task, height);
+      pool_one(from + line / height * in.height * length, in.height, length, window, line % height,
+               row);
+      for (i64 x = 0; x < width; ++x)
+        pool_one(row, in.width, in.depth, window, x, to + (line * width + x) * in.depth);
+    }
+  });
+}
+
+inline void upsample(const Word* from, Rows in, i64 factor, Word* to) {
+  const i64 length = in.width * factor * in.depth;
+  parallel_for(in.images * in.height, kGrain / (length * factor), [&](i64 begin, i64 end) {
+    for (i64 task = begin; task < end; ++task) {
+      const i64 line = in.line_of(task, in.height);
+      Word* const row = to + line * factor * length;
+      for (i64 copy = 0; copy < factor; ++copy)
+        for (i64 i = 0; i < in.depth; ++i)
+          for (i64 x = 0; x < in.width; ++x)
+            row[(x * factor + copy) * in.depth + i] = from[(line * in.width + x) * in.depth + i];
+      for (i64 copy = 1; copy < factor; ++copy) std::copy_n(row, length, row + copy * length);
+    }
+  });
+}
+
+inline void sum_steps(const float* from, i64 steps, i64 length, float* to) {
+  parallel_for(ceil_div(length, kLanes), kGrain / kLanes / steps, [&](i64 begin, i64 end) {
+    for (i64 i = begin * kLanes; i < end * kLanes; i += kLanes) {
+      Vec sum = load(from + i, length - i);
+      for (i64 t = 1; t < steps; ++t) sum += load(from + t * length + i, length - i);
+      store(to + i, sum, length - i);
+    }
+  });
+}
+
+// Puts [images, pixels, channels] at channel `at` of [images, all, pixels].
+inline void put_channels_first(const float* from, i64 images, i64 pixels, i64 channels, float* to,
+                               i64 all, i64 at) {
+  constexpr i64 kStretch = 128;
+  const i64 stretches = ceil_div(pixels, kStretch);
+  parallel_for(images * stretches, kGrain / (kStretch * channels), [&](i64 begin, i64 end) {
+    for (i64 task = begin; task < end; ++task) {
+      const i64 image = task / stretches, first = task % stretches * kStretch;
+      scatter_columns(from + (image * pixels + first) * channels, channels,
+                      std::min(kStretch, pixels - first), channels,
+                      [&](i64 c) { return to + (image * all + at + c) * pixels + first; });
+    }
+  });
+}
+
+}  // namespace uwk::engine

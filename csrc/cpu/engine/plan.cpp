@@ -1,0 +1,188 @@
+// A plan's buffers, and the steps that have no weights.
+#include "cpu/engine/checks.h"
+#include "cpu/scratch.h"
+
+namespace uwk::engine {
+
+i64 Plan::allocate(Maps& x) {
+  const i64 step = steps_.size(), index = buffers_.size();
+  buffers_.push_back({4 * x.pixels() * x.depth(), step, step});
+  x.pieces = {{index, x.channels, 0, x.channels}};
+  return index;
+}
+
+void Plan::note_reads(const Maps& x) {
+  for (const Maps::Piece& piece : x.pieces) {
+    i64& last = buffers_.at(piece.buffer).last_step;
+    last = std::max<i64>(last, steps_.size());
+  }
+}
+
+i64 Plan::whole(const Maps& x) {
+  Maps single = x;
+  if (x.pieces.size() > 1 || x.pieces[0].buffer_channels != x.channels)
+    add_copy(x, allocate(single));
+  note_reads(single);
+  // The caller may yet add a copy of another operand before its own step.
+  ++buffers_[single.pieces[0].buffer].last_step;
+  return single.pieces[0].buffer;
+}
+
+void Plan::add_copy(const Maps& x, i64 to) {
+  note_reads(x);
+  steps_.push_back([=](const Memory& memory) {
+    const auto copy = [&](i64 begin, i64 end) {
+      i64 at = 0;
+      for (const auto& [buffer, all, first, channels] : x.pieces) {
+        if (x.is_packed)
+          copy_bits({memory.at<Word>(buffer), ceil_div(all, 32), first, channels}, begin, end,
+                    memory.at<Word>(to), x.depth(), at);
+        else
+          for (i64 p = begin; p < end; ++p)
+            std::copy_n(memory.at<float>(buffer) + p * all + first, channels,
+                        memory.at<float>(to) + p * x.channels + at);
+        at += channels;
+      }
+    };
+    const i64 pixels = x.pixels() / x.steps;
+    parallel_for(pixels, kGrain / (x.depth() * x.steps), [&](i64 begin, i64 end) {
+      for (i64 t = 0; t < x.steps; ++t) copy(t * pixels + begin, t * pixels + end);
+    });
+  });
+}
+
+Maps Plan::input(Shape shape, bool is_packed) {
+  Maps x = maps_of(shape, is_packed);
+  const i64 buffer = allocate(x);
+  buffers_[buffer].external = externals_++;
+  return x;
+}
+
+void Plan::output(const Maps& x, bool channels_first) {
+  expect(!(channels_first && x.is_packed), "packed spikes to have their channels last");
+  const Maps::Piece only = x.pieces[0];
+  const bool is_whole = x.pieces.size() == 1 && only.buffer_channels == x.channels;
+  if (is_whole && !channels_first && buffers_.at(only.buffer).external < 0) {
+    buffers_[only.buffer].external = externals_++;
+    return;
+  }
+  const i64 to = input(x.shape(), x.is_packed).pieces[0].buffer;
+  if (!channels_first) return add_copy(x, to);
+  note_reads(x);
+  steps_.push_back([=](const Memory& memory) {
+    i64 at = 0;
+    for (const Maps::Piece& piece : x.pieces) {  // floats are never split, so each is whole
+      put_channels_first(memory.at<float>(piece.buffer), x.steps * x.images, x.height * x.width,
+                         piece.channels, memory.at<float>(to), x.channels, at);
+      at += piece.channels;
+    }
+  });
+}
+
+void Plan::run(const std::vector<std::uintptr_t>& externals) const {
+  expect(i64(externals.size()) == externals_, "an address for each input and output");
+  const Memory memory{buffers_, externals, arena(arena_bytes_)};
+  thread_local Teamwork teamwork;
+  struct Watch {
+    Watch(Teamwork& teamwork) { Teamwork::watching = &teamwork; }
+    ~Watch() { Teamwork::watching = nullptr; }
+  } watch(teamwork);
+  for (const auto& step : steps_) step(memory);
+}
+
+Maps Plan::regroup(const Maps& x, Shape shape) const {
+  Maps result = maps_of(shape, x.is_packed);
+  expect(result.channels == x.channels && result.pixels() == x.pixels(), "as many pixels");
+  result.pieces = x.pieces;
+  return result;
+}
+
+std::vector<Maps> Plan::split(const Maps& spikes, const std::vector<i64>& sizes) const {
+  expect(spikes.is_packed, "packed spikes");
+  std::vector<Maps> parts;
+  i64 start = 0;
+  for (const i64 size : sizes) {
+    expect(0 < size && size <= spikes.channels - start, "sizes that add up to the channels");
+    Maps& part = parts.emplace_back(spikes);
+    part.channels = size;
+    part.pieces.clear();
+    i64 at = 0;
+    for (const auto& [buffer, all, first, channels] : spikes.pieces) {
+      const i64 begin = std::max(start, at), end = std::min(start + size, at + channels);
+      if (begin < end) part.pieces.push_back({buffer, all, first + begin - at, end - begin});
+      at += channels;
+    }
+    start += size;
+  }
+  expect(start == spikes.channels, "sizes that add up to the channels");
+  return parts;
+}
+
+Maps Plan::join(const std::vector<Maps>& parts) const {
+  expect(!parts.empty(), "something to join");
+  Maps result = parts[0];
+  for (const Maps& part : std::vector(parts.begin() + 1, parts.end())) {
+    const Shape wanted{result.steps, result.images, part.channels, result.height, result.width};
+    expect(part.shape() == wanted && part.is_packed == result.is_packed, "parts that are alike");
+    result.channels += part.channels;
+    result.pieces.insert(result.pieces.end(), part.pieces.begin(), part.pieces.end());
+  }
+  return result;
+}
+
+Maps Plan::denoise(const Maps& spikes) {
+  expect(spikes.is_packed, "packed spikes");
+  Maps result = spikes;
+  const i64 from = whole(spikes), to = allocate(result);
+  steps_.push_back([=, x = spikes](const Memory& memory) {
+    const auto sizes = {x.steps * x.images, x.height, x.width, x.depth()};
+    denoiser::denoise(Held(memory.at<const Word>(from), sizes), x.channels,
+                      Held(memory.at<Word>(to), sizes));
+  });
+  return result;
+}
+
+Maps Plan::max_pool(const Maps& x, i64 size, i64 stride, i64 padding) {
+  expect(0 < size && size < 1 << 20 && 0 < stride && 0 <= padding && padding <= size / 2 &&
+             size <= std::min(x.height, x.width) + 2 * padding,
+         "a window that always holds a pixel");
+  const Window window{size, stride, padding};
+  const Rows rows{x.steps * x.images, x.height, x.width, x.depth()};
+  Maps result = x;
+  result.height = window.outputs(x.height), result.width = window.outputs(x.width);
+  const i64 from = whole(x), to = allocate(result);
+  steps_.push_back([=, is_packed = x.is_packed](const Memory& memory) {
+    const auto pool = [&]<typename T>(T) {
+      engine::max_pool(memory.at<T>(from), rows, window, memory.at<T>(to),
+                       [&] { return reinterpret_cast<T*>(scratch(rows.width * rows.depth)); });
+    };
+    is_packed ? pool(Word()) : pool(float());
+  });
+  return result;
+}
+
+Maps Plan::upsample(const Maps& spikes, i64 factor) {
+  expect(spikes.is_packed && 0 < factor && factor < 1 << 20, "packed spikes and a factor");
+  const auto [steps, images, channels, height, width] = spikes.shape();
+  Maps result = maps_of({steps, images, channels, height * factor, width * factor}, true);
+  const Rows rows{steps * images, height, width, spikes.depth()};
+  const i64 from = whole(spikes), to = allocate(result);
+  steps_.push_back([=](const Memory& memory) {
+    engine::upsample(memory.at<Word>(from), rows, factor, memory.at<Word>(to));
+  });
+  return result;
+}
+
+Maps Plan::sum_steps(const Maps& currents) {
+  expect(!currents.is_packed, "floats");
+  Maps result = currents;
+  result.steps = 1;
+  const i64 from = whole(currents), to = allocate(result);
+  const i64 steps = currents.steps, length = result.pixels() * result.channels;
+  steps_.push_back([=](const Memory& memory) {
+    engine::sum_steps(memory.at<float>(from), steps, length, memory.at<float>(to));
+  });
+  return result;
+}
+
+}  // namespace uwk::engine

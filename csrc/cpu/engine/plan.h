@@ -1,0 +1,94 @@
+// A run of spiking steps, planned once for a size and then run in one call.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "cpu/engine/arena.h"
+#include "cpu/engine/layer.h"
+#include "cpu/engine/moving.h"
+
+namespace uwk::engine {
+
+using Shape = std::array<i64, 5>;  // [T, N, C, H, W]
+
+// A value of the plan: channels-last floats or packed spikes. Its channels may lie in several
+// buffers, or in part of one, so that splits and joins move nothing.
+struct Maps {
+  struct Piece {
+    i64 buffer, buffer_channels, first, channels;
+  };
+
+  i64 steps, images, channels, height, width;
+  bool is_packed;
+  std::vector<Piece> pieces = {};
+
+  Shape shape() const { return {steps, images, channels, height, width}; }
+  i64 pixels() const { return steps * images * height * width; }
+  i64 depth() const { return is_packed ? ceil_div(channels, 32) : channels; }  // words or floats
+};
+
+// Add the inputs, the steps and the outputs; call `finish`; then `run` in any number of threads.
+// Whatever does not fit together is an `invalid_argument`.
+class Plan {
+ public:
+  // With `always_look_up`, integer layers use lookups even where rows would be faster.
+  Plan(i64 threads, bool always_look_up) : threads_(threads), always_look_up_(always_look_up) {}
+
+  Maps input(Shape shape, bool is_packed);
+  // An encoder on the next input, which may have any strides. One step may drive `steps`.
+  Maps encode(const Layer& layer, Shape shape, Shape strides, i64 steps);
+
+  // Of spikes, or of the binary digits of small whole numbers, which only lookups can add.
+  Maps convolve(const Layer& layer, const std::vector<Maps>& digits,
+                const std::optional<Maps>& shortcut);
+  Maps fire(const Layer& layer, const Maps& x, const std::optional<Maps>& shortcut, i64 steps);
+  Maps denoise(const Maps& spikes);
+  Maps max_pool(const Maps& x, i64 size, i64 stride, i64 padding);
+  Maps upsample(const Maps& spikes, i64 factor);
+  Maps sum_steps(const Maps& currents);
+  Maps regroup(const Maps& x, Shape shape) const;
+  std::vector<Maps> split(const Maps& spikes, const std::vector<i64>& sizes) const;
+  Maps join(const std::vector<Maps>& parts) const;
+
+  // Makes `x` the next output. Only floats can have their channels first.
+  void output(const Maps& x, bool channels_first);
+  void finish() { arena_bytes_ = lay_out(buffers_); }
+
+  // The addresses of the inputs and outputs, in the order in which they were added.
+  void run(const std::vector<std::uintptr_t>& externals) const;
+
+ private:
+  // Where the buffers are, in one run.
+  struct Memory {
+    const std::vector<Buffer>& buffers;
+    const std::vector<std::uintptr_t>& externals;
+    char* arena;
+
+    template <typename T>
+    T* at(i64 index) const {
+      if (index < 0) return nullptr;
+      const Buffer& buffer = buffers[index];
+      return buffer.external < 0 ? reinterpret_cast<T*>(arena + buffer.offset)
+                                 : reinterpret_cast<T*>(externals[buffer.external]);
+    }
+  };
+
+  // Gives `x` a buffer of its own, which the next step writes.
+  i64 allocate(Maps& x);
+  // The one buffer that holds all of `x` and nothing else, for the next step to read.
+  i64 whole(const Maps& x);
+  i64 shortcut_buffer(const std::optional<Maps>& shortcut, const Maps& like);
+  void note_reads(const Maps& x);
+  void add_copy(const Maps& x, i64 to);
+  void add_lookups(const Layer& layer, lookup::Convolution lookups, std::vector<Maps> digits,
+                   i64 shortcut, Maps& result);
+
+  i64 threads_;
+  bool always_look_up_;
+  i64 externals_ = 0, arena_bytes_ = 0;
+  std::vector<Buffer> buffers_;
+  std::vector<std::function<void(const Memory&)>> steps_;
+};
+
+}  // namespace uwk::engine
