@@ -118,14 +118,17 @@ class Strips {
     const float* const pixels = planes_ + frame * frame_ + position;
     const i64 column = channel / 16 * e_.weights.stride[1] + channel % 16;
     Vec sums[kTile];
-    UWK_UNROLL for (int i = 0; i < kTile; ++i) sums[i] = Vec{};
+    UWK_UNROLL
+    for (int i = 0; i < kTile; ++i) sums[i] = Vec{};
     for (const auto [offset, weights] : taps_) {
-      UWK_UNROLL for (int i = 0; i < kTile; ++i) sums[i] =
-          fma(load(pixels + offset + i % kColumns * kLanes), splat(weights[column + i / kColumns]),
-              sums[i]);
+      UWK_UNROLL
+      for (int i = 0; i < kTile; ++i)
+        sums[i] = fma(load(pixels + offset + i % kColumns * kLanes),
+                      splat(weights[column + i / kColumns]), sums[i]);
     }
     float* const to = sums_ + frame * kTile * kLanes;
-    UWK_UNROLL for (int i = 0; i < kTile; ++i) store(to + i * kLanes, sums[i]);
+    UWK_UNROLL
+    for (int i = 0; i < kTile; ++i) store(to + i * kLanes, sums[i]);
   }
 
   // Two outputs at a time, so that enough potentials are in flight.
@@ -144,27 +147,38 @@ class Strips {
         return potentials_ + (channel % 32 + i / kColumns) * capacity + position +
                i % kColumns * kLanes;
       };
-      Vec v[kPair];
-      UWK_UNROLL for (int i = 0; i < kPair; ++i) v[i] =
-          is_carried ? load(kept(i)) : splat(cell.rest);
+      Vec v[kPair], currents[kPair] = {};
+      UWK_UNROLL
+      for (int i = 0; i < kPair; ++i) v[i] = is_carried ? load(kept(i)) : splat(cell.rest);
       const float* sums = sums_ + (channel - first) * kColumns * kLanes;
       const float *scales = scale.data + channel, *shifts = shift.data + channel;
       const i64 scale_stride = scale.stride[0], shift_stride = shift.stride[0];
+      const bool is_steady = !frame_stride && !scale_stride && !shift_stride;
       IntVec* to = bits_ + position / kLanes;
       for (i64 t = 0; t < steps; ++t) {
         IntVec bits[kColumns];
-        UWK_UNROLL for (int i = 0; i < kColumns; ++i) bits[i] = to[i];
-        UWK_UNROLL for (int i = 0; i < kPair; ++i) {
-          const int o = i / kColumns, c = i % kColumns;
-          const Vec current = load(sums + i * kLanes) * scales[o * other] + shifts[o * other];
-          bits[c] = cell.fire(v[i], current, level[o]) >= level[o] ? bits[c] | bit[o] : bits[c];
+        UWK_UNROLL
+        for (int i = 0; i < kColumns; ++i) bits[i] = to[i];
+        if (t == 0 || !is_steady) {
+          UWK_UNROLL
+          for (int i = 0; i < kPair; ++i) {
+            const i64 o = i / kColumns * other;
+            currents[i] = load(sums + i * kLanes) * scales[o] + shifts[o];
+          }
         }
-        UWK_UNROLL for (int i = 0; i < kColumns; ++i) to[i] = bits[i];
+        UWK_UNROLL
+        for (int i = 0; i < kPair; ++i) {
+          const int o = i / kColumns, c = i % kColumns;
+          bits[c] = cell.fire(v[i], currents[i], level[o]) >= level[o] ? bits[c] | bit[o] : bits[c];
+        }
+        UWK_UNROLL
+        for (int i = 0; i < kColumns; ++i) to[i] = bits[i];
         sums += frame_stride, scales += scale_stride, shifts += shift_stride;
         to += capacity / kLanes;
       }
       if (is_carried) {
-        UWK_UNROLL for (int i = 0; i < kPair; ++i) store(kept(i), v[i]);
+        UWK_UNROLL
+        for (int i = 0; i < kPair; ++i) store(kept(i), v[i]);
       }
     }
   }

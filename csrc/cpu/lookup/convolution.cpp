@@ -149,8 +149,9 @@ class Convolution::Worker {
         for (const auto [position, pixel, count] : plan_.inputs_[band_ * plan_.phases_ + phase]) {
           const IntVec bits = load_every<kHop>(words + pixel * source.pixel_words, hop, count) >>
                               (source.is_upper_half ? kHalf : 0);
-          UWK_UNROLL for (int plane = 0; plane < kHalves * kHalf / kCellChannels; ++plane)
-              store_cells(to + plane * plane_cells + position, bits >> plane * kCellChannels);
+          UWK_UNROLL
+          for (int plane = 0; plane < kHalves * kHalf / kCellChannels; ++plane)
+            store_cells(to + plane * plane_cells + position, bits >> plane * kCellChannels);
         }
       }
   }
@@ -202,10 +203,10 @@ class Convolution::Worker {
                     *shifts = operands_.shift.at(t) + channel;
         for (int o = 0; o < outputs; ++o) {
           const Vec scale = splat(scales[o]), shift = splat(shifts[o]);
-          const IntVec least = IntVec{} + tile.least[o] * ((1 << plan_.digits_) - 1);
           float* const row = currents_of(t, channel % kHalf + o) + vector * kVectorCells;
-          UWK_UNROLL for (int i = 0; i < kVectors; ++i) {
-            Vec current = __builtin_convertvector(sums[o * kVectors + i] + least, Vec);
+          UWK_UNROLL
+          for (int i = 0; i < kVectors; ++i) {
+            Vec current = __builtin_convertvector(sums[o * kVectors + i], Vec);
             current = current * scale + shift;
             take(o, i, row + i * kLanes, adds ? current + load(row + i * kLanes) : current);
           }
@@ -215,7 +216,8 @@ class Convolution::Worker {
                             In levels) __attribute__((always_inline)) {
         IntVec* const to = bits_ + (t * capacity_ + vector * kVectorCells) / kLanes;
         IntVec bits[kVectors];
-        UWK_UNROLL for (int i = 0; i < kVectors; ++i) bits[i] = to[i];
+        UWK_UNROLL
+        for (int i = 0; i < kVectors; ++i) bits[i] = to[i];
         for_each_current(
             adds, [&](int o, int i, float*, Vec current) __attribute__((always_inline)) {
               const Vec level = splat(levels ? levels.data[channel + o] : cell.threshold);
@@ -223,7 +225,8 @@ class Convolution::Worker {
               const int bit = 1u << (channel + o) % kWordChannels;
               bits[i] = charged >= level ? bits[i] | bit : bits[i];
             });
-        UWK_UNROLL for (int i = 0; i < kVectors; ++i) to[i] = bits[i];
+        UWK_UNROLL
+        for (int i = 0; i < kVectors; ++i) to[i] = bits[i];
       };
 
       if (!firing) {
@@ -262,10 +265,12 @@ class Convolution::Worker {
     const float* const from = operands_.shortcut;
     for_each_square(first, [=](float* rows, i64 start, i64 lanes, const std::int32_t* pixels) {
       Vec square[kLanes];
-      UWK_UNROLL for (int i = 0; i < kLanes; ++i) square[i] =
-          load(from + start + std::max(pixels[i], 0) * channels, lanes);
+      UWK_UNROLL
+      for (int i = 0; i < kLanes; ++i)
+        square[i] = load(from + start + std::max(pixels[i], 0) * channels, lanes);
       transpose(square);
-      UWK_UNROLL for (int i = 0; i < kLanes; ++i) store(rows + i * capacity, square[i]);
+      UWK_UNROLL
+      for (int i = 0; i < kLanes; ++i) store(rows + i * capacity, square[i]);
     });
   }
 
@@ -274,10 +279,12 @@ class Convolution::Worker {
     float* const to = operands_.currents;
     for_each_square(first, [=](float* rows, i64 start, i64 lanes, const std::int32_t* pixels) {
       Vec square[kLanes];
-      UWK_UNROLL for (int i = 0; i < kLanes; ++i) square[i] = load(rows + i * capacity);
+      UWK_UNROLL
+      for (int i = 0; i < kLanes; ++i) square[i] = load(rows + i * capacity);
       transpose(square);
-      UWK_UNROLL for (int i = 0; i < kLanes; ++i) if (pixels[i] >= 0)
-          store(to + start + pixels[i] * channels, square[i], lanes);
+      UWK_UNROLL
+      for (int i = 0; i < kLanes; ++i)
+        if (pixels[i] >= 0) store(to + start + pixels[i] * channels, square[i], lanes);
     });
   }
 
@@ -294,8 +301,9 @@ class Convolution::Worker {
           std::memcpy(to + pixel, from + first, sizeof(IntVec));
           continue;
         }
-        UWK_UNROLL for (int lane = 0; lane < kLanes; ++lane) if (pixels[first + lane] >= 0)
-            to[pixels[first + lane] * words] = from[first + lane];
+        UWK_UNROLL
+        for (int lane = 0; lane < kLanes; ++lane)
+          if (pixels[first + lane] >= 0) to[pixels[first + lane] * words] = from[first + lane];
       }
     }
   }
