@@ -23,6 +23,7 @@ FORMS = [
     ("suyolo-uodd", "unfrozen"),
     ("suyolo-uodd", "fp32"),
     ("suyolo-uodd", "int8"),
+    ("suyolo-uodd", "int5"),
     ("wavedet-uodd", "unfrozen"),
     ("wavedet-uodd", "fp32"),
 ]

@@ -19,9 +19,7 @@ UWK_INLINE Bytes load_bytes(const void* from) {
 
 // Keeps the compiler from loading a value again, and from reordering sums until they spill.
 UWK_INLINE Bytes in_register(Bytes value) {
-#ifdef __aarch64__
-  asm volatile("" : "+w"(value));
-#else
+#ifdef __x86_64__
   asm volatile("" : "+v"(value));
 #endif
   return value;

@@ -28,10 +28,12 @@ int fill_table(const Quad& quad, std::uint8_t* to) {
   Entries sums{};
   int least = 0;
   for (int channel = 0; channel < 4; ++channel) {
-    sums += Entries((kSubsets & std::uint8_t(1 << channel)) != 0) & std::uint8_t(quad[channel]);
+    const std::uint8_t bit = 1 << channel, weight = quad[channel];
+    sums += Entries((kSubsets & bit) != 0) & weight;
     least += std::min(quad[channel], 0);
   }
-  sums -= std::uint8_t(least);
+  const std::uint8_t wrapped = least;
+  sums -= wrapped;
   std::memcpy(to, &sums, sizeof sums);
   return least;
 }
