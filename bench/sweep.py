@@ -151,7 +151,7 @@ SUBJECTS = {
     "WTConv2d, training": (lambda s: wtconv(s, True), "steps rate"),
     **{
         f"SU-YOLO, {form}": (functools.partial(suyolo, form=form), "rate")
-        for form in ("unfrozen", "fp32", "int8", "training")
+        for form in ("unfrozen", "fp32", "int8", "int5", "training")
     },
     "WaveDet, frozen": (lambda s: wavedet(s, False), "steps channels rate"),
     "WaveDet, training": (lambda s: wavedet(s, True), "steps channels rate"),

@@ -14,6 +14,7 @@ namespace conv {
 
 enum Method { kByRows, kByTables };
 
+double firing_rate(View<const Word> words, i64 channels);
 std::array<i64, 3> tiling(GeometryValues geometry, bool integers);
 Method choose_method(View<const Word> words, const Geometry& shape, i64 entries, bool integers);
 double relative_cost(View<const Word> words, GeometryValues geometry);

@@ -5,10 +5,11 @@
 
 namespace uwk {
 
-using conv::convolve, conv::convolve_and_fire, conv::relative_cost, conv::tiling;
+using conv::convolve, conv::convolve_and_fire, conv::firing_rate, conv::relative_cost, conv::tiling;
 using dense::encode, denoiser::denoise, neuron::fire, neuron::fire_backward;
 UWK_KERNEL(convolve);
 UWK_KERNEL(convolve_and_fire);
+UWK_KERNEL(firing_rate);
 UWK_KERNEL(relative_cost);
 UWK_KERNEL(tiling);
 UWK_KERNEL(encode);

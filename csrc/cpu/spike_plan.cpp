@@ -7,16 +7,6 @@ namespace {
 
 constexpr i64 kWidestTile = kMostVectors * kLanes;
 
-// About what share of the channels fire, from an even sample of contiguous words.
-double firing_rate(View<const Word> words, i64 channels) {
-  const i64 count = words.size[words.ndim - 1], pixels = words.numel() / count;
-  const i64 skip = pixels / 1024 | 1;
-  i64 set = 0, seen = 0;
-  for (i64 p = 0; p < pixels; p += skip, seen += channels)
-    for (i64 i = 0; i < count; ++i) set += std::popcount(words.data[p * count + i]);
-  return double(set) / seen;
-}
-
 // As measured fractions of the time to multiply by every weight.
 struct Costs {
   double by_rows, by_tables;
@@ -33,6 +23,16 @@ Costs costs_of(View<const Word> words, const Geometry& shape, i64 entries, bool 
 }
 
 }  // namespace
+
+// About what share of the channels fire, from an even sample of contiguous words.
+double firing_rate(View<const Word> words, i64 channels) {
+  const i64 count = words.size[words.ndim - 1], pixels = words.numel() / count;
+  const i64 skip = pixels / 1024 | 1;
+  i64 set = 0, seen = 0;
+  for (i64 p = 0; p < pixels; p += skip, seen += channels)
+    for (i64 i = 0; i < count; ++i) set += std::popcount(words.data[p * count + i]);
+  return double(set) / seen;
+}
 
 // A group's tiles of output channels, the 64-bit words in a patch, and a tile's width.
 std::array<i64, 3> tiling(GeometryValues geometry, bool integers) {

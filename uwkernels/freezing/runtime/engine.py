@@ -51,7 +51,7 @@ class NativeRun:
         if plan is None:
             execute(self.instructions, values)
             return
-        results = [torch.empty(output.sizes, dtype=output.dtype) for output in plan.outputs]
+        results = [torch.empty(out.sizes, dtype=out.dtype, device="cpu") for out in plan.outputs]
         tensors = [_tensor_of(given[index]) for index in plan.inputs] + results
         plan.native.run([x.data_ptr() for x in tensors])
         for place in self._spent:
@@ -102,9 +102,9 @@ def _tensor_of(x: Any) -> Tensor:
 def _form(x: Any) -> Any:
     """All that a plan depends on."""
     if not isinstance(x, Tensor | PackedSpikes):
-        return x if isinstance(x, int) else repr(x)
+        return x if isinstance(x, int) else type(x)
     tensor = _tensor_of(x)
-    facts = type(tensor), tensor.dtype, tensor.is_cpu, tensor.data_ptr() % 4
+    facts = type(tensor), tensor.dtype, tensor.is_cpu, tensor.is_neg(), tensor.data_ptr() % 4
     return x.shape, tensor.stride(), facts
 
 

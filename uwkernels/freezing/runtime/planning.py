@@ -86,12 +86,14 @@ class Planner:
     def input(self, index: int) -> Any:
         x = self._given[index]
         if not isinstance(x, Tensor | PackedSpikes):
+            _require(x is None or isinstance(x, int))
             return x
         tensor, dtype = (
             (x.words, torch.int32) if isinstance(x, PackedSpikes) else (x, torch.float32)
         )
         _require(type(tensor) is Tensor and tensor.is_cpu and tensor.dtype == dtype)
-        _require(tensor.ndim in (4, 5) and tensor.data_ptr() % 4 == 0)
+        _require(tensor.ndim in (4, 5) and tensor.data_ptr() % 4 == 0 and not tensor.is_neg())
+        _require(tensor is x or tensor.shape[-1] == ceil_div(x.shape[2], 32))
         return Planned(index=index, has_time=tensor.ndim == 5)
 
     def output(self, x: Planned) -> Output:

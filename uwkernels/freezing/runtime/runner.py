@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from uwkernels.backends import uses_cpu_kernels
 from uwkernels.freezing.program.functions import FUNCTIONS
@@ -65,7 +66,9 @@ class Runner:
         for place, leaf in zip(self._inputs, self._checked_leaves(call), strict=False):
             values[place] = leaf
         is_plain = state is None and not torch.compiler.is_compiling() and uses_cpu_kernels()
-        execute(self._with_engine if is_plain else self._instructions, values)
+        # A dispatch mode, such as an operation counter, must see each op.
+        uses_engine = is_plain and not is_in_torch_dispatch_mode(include_infra_modes=True)
+        execute(self._with_engine if uses_engine else self._instructions, values)
         return values[self._output]
 
     def _checked_leaves(self, call: Call) -> Any:

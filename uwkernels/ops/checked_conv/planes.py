@@ -29,5 +29,5 @@ def split_into_planes(x: Tensor, planes: Tensor) -> int:
     _pack(part, planes[1])
     if not _pack(torch.sub(x, part, alpha=2, out=part), planes[0]):
         return 0
-    bits = 2 * 32 * planes.shape[-1] * native().bit_density(planes) / x.shape[2]
+    bits = 2 * native().firing_rate(planes, x.shape[2])
     return 2 if bits < _MOST_BITS else 0
