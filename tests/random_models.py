@@ -61,6 +61,18 @@ class Levels(nn.Module):
         return (clamped.round() - clamped).detach() + clamped
 
 
+class Rounding(nn.Module):
+    """Integer spikes with a leak, filled in step by step."""
+
+    def forward(self, x):
+        levels, v = torch.empty_like(x), 0
+        for t in range(x.shape[0]):
+            v = v + x[t]
+            fired = torch.round(torch.clamp(v, min=0, max=3))
+            levels[t], v = fired, (v - fired) / 4
+        return levels
+
+
 class Keeping(nn.Module):
     """A hand-written neuron that keeps its potentials until it is reset."""
 
@@ -117,6 +129,7 @@ NEURONS = {
     "single steps": Stepped,
     "looped": Looped,
     "levels": Levels,
+    "rounding": Rounding,
     "keeping": Keeping,
 }
 
@@ -192,7 +205,9 @@ class Volume(Block):
         for t in range(spikes.size(0)):
             currents[t] = F.conv2d(spikes[t], self.conv.weight, None, 1, 1)
         y = self.norm(currents.transpose(0, 2).contiguous().transpose(0, 1))
-        return y.transpose(0, 1).transpose(0, 2)
+        y = y.transpose(0, 1).transpose(0, 2)
+        y += currents
+        return torch.stack([y[t] for t in range(len(y))]) - y / 2
 
 
 class Resampling(Block):

@@ -42,6 +42,7 @@ void define_classes(pybind11::module_& module) {
       .def("denoise", &Plan::denoise)
       .def("max_pool", &Plan::max_pool)
       .def("upsample", &Plan::upsample)
+      .def("digits", &Plan::digits)
       .def("sum_steps", &Plan::sum_steps)
       .def("regroup", &Plan::regroup)
       .def("split", &Plan::split)

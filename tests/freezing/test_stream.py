@@ -19,7 +19,7 @@ def in_chunks(stream, x, lengths):
     return torch.cat([stream(chunk) for chunk in x.split(lengths)])
 
 
-@pytest.mark.parametrize("name", sorted(NEURONS.keys() - {"looped"}))
+@pytest.mark.parametrize("name", sorted(NEURONS.keys() - {"looped", "rounding"}))
 @settings(max_examples=3)
 @given(lengths=CHUNKS, example_steps=st.sampled_from([1, 3]))
 @torch.no_grad()

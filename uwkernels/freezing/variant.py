@@ -15,6 +15,7 @@ from uwkernels.freezing.passes.bits import pack_spikes
 from uwkernels.freezing.passes.fusing import fuse
 from uwkernels.freezing.passes.integers import LARGEST_WEIGHT, quantise
 from uwkernels.freezing.passes.scheduling import drop_unused, schedule
+from uwkernels.freezing.passes.stacks import unstack
 from uwkernels.freezing.program.steps import Call, Program
 from uwkernels.freezing.program.trees import map_leaves
 from uwkernels.freezing.runtime.replay import Replayer, can_record
@@ -32,7 +33,9 @@ PRECISIONS = {
 
 
 def optimise(program: Program, precision: str) -> Program:
-    program = drop_unused(pack_spikes(drop_unused(fuse(drop_unused(program)))))
+    for rewrite in (unstack, fuse, pack_spikes):
+        program = rewrite(drop_unused(program))
+    program = drop_unused(program)
     return schedule(quantise(program, precision) if precision in LARGEST_WEIGHT else program)
 
 

@@ -64,7 +64,7 @@ Maps Plan::fire(const Layer& layer, const Maps& x, const std::optional<Maps>& sh
 
 Maps Plan::convolve(const Layer& layer, const std::vector<Maps>& digits,
                     const std::optional<Maps>& shortcut) {
-  expect(!digits.empty() && digits.size() <= 3, "up to three digits");
+  expect(!digits.empty() && digits.size() <= kMostDigits, "up to three digits");
   const Maps& x = digits[0];
   for (const Maps& digit : digits)
     expect(digit.is_packed && digit.shape() == x.shape(), "packed spikes of one shape");

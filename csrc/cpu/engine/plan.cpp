@@ -173,6 +173,24 @@ Maps Plan::upsample(const Maps& spikes, i64 factor) {
   return result;
 }
 
+std::vector<Maps> Plan::digits(const Maps& x, i64 most) {
+  expect(!x.is_packed && 0 < most && most < 1 << kMostDigits, "floats, and up to three digits");
+  std::vector<Maps> digits(std::bit_width(std::uint64_t(most)), maps_of(x.shape(), true));
+  const i64 from = whole(x);
+  std::array<i64, kMostDigits> to{-1, -1, -1};
+  for (std::size_t place = 0; place < digits.size(); ++place) to[place] = allocate(digits[place]);
+  steps_.push_back([=, steps = x.steps, pixels = x.pixels() / x.steps,
+                    channels = x.channels](const Memory& memory) {
+    const Digits words{memory.at<Word>(to[0]), memory.at<Word>(to[1]), memory.at<Word>(to[2])};
+    parallel_for(pixels, kGrain / (steps * channels), [&](i64 begin, i64 end) {
+      for (i64 t = 0; t < steps; ++t)
+        round_to_digits(memory.at<float>(from), t * pixels + begin, t * pixels + end, channels,
+                        most, words);
+    });
+  });
+  return digits;
+}
+
 Maps Plan::sum_steps(const Maps& currents) {
   expect(!currents.is_packed, "floats");
   Maps result = currents;

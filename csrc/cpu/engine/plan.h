@@ -46,6 +46,8 @@ class Plan {
   Maps denoise(const Maps& spikes);
   Maps max_pool(const Maps& x, i64 size, i64 stride, i64 padding);
   Maps upsample(const Maps& spikes, i64 factor);
+  // The binary digits of round(clamp(x, 0, most)), the lowest first.
+  std::vector<Maps> digits(const Maps& x, i64 most);
   Maps sum_steps(const Maps& currents);
   Maps regroup(const Maps& x, Shape shape) const;
   std::vector<Maps> split(const Maps& spikes, const std::vector<i64>& sizes) const;

@@ -18,6 +18,7 @@ from uwkernels.freezing.capture.source import Source
 from uwkernels.freezing.capture.stand_ins import stand_in_for
 from uwkernels.freezing.passes.aliasing import settle_writes
 from uwkernels.freezing.passes.scheduling import schedule
+from uwkernels.freezing.passes.stacks import fills_as_stacks
 from uwkernels.freezing.program.sizes import Formula
 from uwkernels.freezing.program.steps import Call, Program, Value
 from uwkernels.freezing.program.trees import leaves, map_leaves
@@ -78,7 +79,7 @@ class _Attempts:
                 if obstacles.keys() - self.as_they_are.keys():
                     self.as_they_are |= obstacles
                     continue
-                program = settle_writes(program)
+                program = settle_writes(fills_as_stacks(program))
                 if self._matches_the_model(program):
                     return self._with_stream_obstacle(program)
                 reason = "what was recorded gives other results than it does"

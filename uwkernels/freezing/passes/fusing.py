@@ -12,8 +12,9 @@ from torch import Tensor
 
 from uwkernels.freezing.passes import parts
 from uwkernels.freezing.passes.maps import Maps
+from uwkernels.freezing.passes.ranges import Range
 from uwkernels.freezing.passes.rows import Rows, equalities
-from uwkernels.freezing.passes.spike_maps import digits_of, on_spike_maps
+from uwkernels.freezing.passes.spike_maps import digits_of, on_spike_maps, unrounded
 from uwkernels.freezing.program.layer import Layer, Neuron, Slot
 from uwkernels.freezing.program.sizes import Size, apply, example_of, product, quotient
 from uwkernels.freezing.program.steps import Program, Step, Value
@@ -90,15 +91,12 @@ class _Fuser:
         conv, maps = parts.convolution_of(step), self.maps
         if conv is None:
             return False
-        (result,), found = step.results, maps.ranges.of(conv.x)
-        digits = (
-            int(found.high).bit_length()
-            if found.is_whole and 0 <= found.low <= found.high < 2**MOST_DIGITS
-            else None
-        )
-        digits = 1 if step.name == "ops.spike_conv2d" or digits == 0 else digits
+        (result,) = step.results
+        digits = 1 if step.name == "ops.spike_conv2d" else _digits_for(maps.ranges.of(conv.x), conv)
         if digits is None and step.name != "conv2d" and not self._feeds_a_neuron(result):
             return False
+        levels = unrounded(maps, conv.x) if digits and digits > 1 else None
+        conv = conv if levels is None else conv._replace(x=levels.currents)
         if step.name == "linear":
             x = maps.any_maps(conv.x, conv.axis)
             sides = x.shape[-2:]
@@ -115,9 +113,9 @@ class _Fuser:
         shape = *x.shape[:-3], conv.geometry.out_channels, *sides
         source: Any = {None: "floats", 1: "spikes"}.get(digits, "integers")
         layer = Layer(source, conv.weight, conv.geometry, digits or 1)
-        call = _Call(
-            layer, digits_of(maps, x, digits) if source == "integers" and digits else x, ()
-        )
+        call = _Call(layer, x, ())
+        if digits and digits > 1:
+            call = replace(call, x=digits_of(maps, x, digits, levels and levels.most))
         if conv.bias is not None:
             has_steps = len(conv.bias) > 1
             layer = replace(layer, shift=conv.bias, slot=Slot(step.scope) if has_steps else None)
@@ -279,6 +277,15 @@ class _Fuser:
             if after is not None and self._is_convolved(step.results[0], after):
                 return True
         return False
+
+
+def _digits_for(found: Range, conv: parts.Convolution) -> int | None:
+    """How many binary digits of its input to add by; None to multiply instead."""
+    if not (found.is_whole and 0 <= found.low <= found.high < 2**MOST_DIGITS):
+        return None
+    digits = max(int(found.high).bit_length(), 1)
+    # A depthwise layer adds no faster than it multiplies, so only one digit pays.
+    return None if digits > 1 and conv.geometry.is_depthwise else digits
 
 
 def _are_free(*sizes: Size) -> bool:

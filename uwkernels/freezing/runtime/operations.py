@@ -136,10 +136,10 @@ def add_spikes(*terms: PackedSpikes) -> list[PackedSpikes]:
     return [PackedSpikes(words, terms[0].channels) for words in (low, high)]
 
 
-def binary_digits(x: Tensor, count: int) -> list[PackedSpikes]:
-    """Those of small whole numbers, the lowest first."""
-    numbers = x.to(torch.uint8)
-    return [ops.pack_spikes((numbers >> place & 1).view(torch.bool)) for place in range(count)]
+def binary_digits(x: Tensor, most: int) -> list[PackedSpikes]:
+    """Those of `round(clamp(x, 0, most))`, the lowest first."""
+    numbers, places = x.clamp(0, most).round().to(torch.uint8), range(min(most, 255).bit_length())
+    return [ops.pack_spikes((numbers >> place & 1).view(torch.bool)) for place in places]
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {

@@ -28,6 +28,7 @@ _METHODS = {
     "ops.concat_channels": "join",
     "ops.upsample_spikes": "upsample",
     "max_pool": "max_pool",
+    "binary_digits": "digits",
 }
 
 
@@ -172,6 +173,9 @@ class Planner:
 
     def max_pool(self, x: Planned, size: int, stride: int, padding: int) -> Planned:
         return Planned(self.plan.max_pool(self._steps(x), size, stride, padding))
+
+    def digits(self, x: Planned, most: int) -> list[Planned]:
+        return [Planned(digit) for digit in self.plan.digits(self._steps(x), most)]
 
     def sum(self, x: Planned, dim: Any = None, keepdim: bool = False) -> Planned:
         _require(dim == 0)
