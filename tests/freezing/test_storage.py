@@ -50,7 +50,8 @@ class Classifier(tnn.Module):
 @pytest.fixture
 def classifier():
     x, model = exact_images(3, 2, 3, 6, 6), Classifier().eval()
-    model.norm.eps = 0
+    model.norm.eps = 2**-10
+    model.norm.running_var.fill_(1 - model.norm.eps)
     for weight in model.parameters():
         weight.data = (weight.data * 32).round() / 32
     return model, (x, torch.tensor(2.0))
