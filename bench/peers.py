@@ -80,10 +80,10 @@ class JellyIF(nn.Module):
 class PlainIF(nn.Module):
     def __init__(self, like):
         super().__init__()
-        self.rule = like.rule()
+        self.constants = like.constants()
 
     def forward(self, x):
-        return keeping_layout(lambda x: neuron(x, None, self.rule, False)[0], x)
+        return keeping_layout(lambda x: neuron(x, None, self.constants)[0], x)
 
 
 class PlainSeBN(nn.Module):

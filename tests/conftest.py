@@ -7,6 +7,7 @@ import torch
 
 import uwkernels
 from battery import EXAMPLES
+from uwkernels.accelerating import patching
 from uwkernels.backends import cpu_isas
 
 HAS_GPU = torch.cuda.is_available()
@@ -33,7 +34,8 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _fresh():
+def _fresh(monkeypatch):
+    monkeypatch.setattr(patching, "FEW_ELEMENTS", 0)  # or the tests' small layers would skip us
     torch.manual_seed(0)
     torch.cuda.empty_cache()  # parallel workers share the GPU
 

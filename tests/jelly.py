@@ -10,6 +10,7 @@ pytest.importorskip("spikingjelly")
 from spikingjelly.activation_based import functional, layer, neuron, surrogate
 from spikingjelly.activation_based.model import sew_resnet, spiking_resnet, spiking_vgg
 
+import styles
 from uwkernels import accelerate
 
 __all__ = ["functional", "layer", "neuron", "surrogate"]
@@ -19,6 +20,37 @@ MODELS = {
     "SEW-ResNet-18": lambda cnf="ADD", **options: sew_resnet.sew_resnet18(cnf=cnf, **options),
     "VGG-11": lambda **options: spiking_vgg.spiking_vgg11_bn(**options),
 }
+
+
+# Today's models of SpikingJelly 2.0, by their module and the function that builds them.
+_NEWER = {
+    "Spikformer": ("spikformer", "spikformer_ti"),
+    "QKFormer": ("qkformer", "qkformer_10_384"),
+    "SDT": ("spike_driven_transformer", "sdt_8_384"),
+    "MaxFormer": ("maxformer", "maxformer_10_384"),
+    "MS-ResNet": ("ms_resnet", "ms_resnet18"),
+}
+_STYLES = {
+    "SpikeYOLO's style": styles.IntegerDetector,
+    "SDT-V3's style": styles.IntegerTransformer,
+    "EMS-YOLO's style": styles.StepwiseDetector,
+}
+TODAYS_MODELS = [*_NEWER, *_STYLES]
+
+
+def todays_model(name, images=None):
+    """It takes images `[N, 3, H, W]`, and is settled on any that are given."""
+    if name in _STYLES:
+        model = _STYLES[name]()
+    else:
+        module, function = _NEWER[name]
+        found = pytest.importorskip(f"spikingjelly.activation_based.model.{module}")
+        model = getattr(found, function)(num_classes=10)
+    for norm in model.modules():
+        if isinstance(norm, torch.nn.modules.batchnorm._BatchNorm):
+            # So that it fires as trained ones do. A LIF neuron of the transformers halves its input.
+            norm.weight.data.fill_(2 if name in _NEWER and name != "MS-ResNet" else 1)
+    return model if images is None else settle(model, images)
 
 
 def multi_step(*layers):

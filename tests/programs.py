@@ -41,6 +41,6 @@ def fused(conv, norm=None, neuron=None, dtype=torch.float32, source="spikes", in
         scale, offset = (table.detach() for table in norm.scale_and_shift())
         shift = shift * scale + offset
     geometry = make_geometry(weight, conv.stride, conv.padding, conv.dilation, conv.groups)
-    cell = neuron and Neuron.of(neuron.rule())
+    cell = neuron and Neuron.of(neuron.constants())
     layer = Layer(source, weight, geometry, scale=scale, shift=shift, neuron=cell, **parts)
     return PreparedLayer(quantised(layer, "int8") if int8 else layer, dtype)

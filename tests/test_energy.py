@@ -31,13 +31,25 @@ def test_suyolos_encoder_is_its_only_dense_layer():
     assert "estimate" in str(report) and "encoder.conv" in str(report)
 
 
-def test_a_layer_takes_spikes_only_if_every_input_was_binary():
+def test_a_layer_takes_spikes_only_if_every_input_was_spikes():
     model = nn.Linear(4, 5)
     nn.init.ones_(model.weight)  # binary weights are not spikes
     spikes = torch.eye(4)
     assert energy(model, [spikes, 1 - spikes]).sops == (0.5 * 4 + 1) * 4 * 5
-    summed = energy(model, iter([spikes, 2 * spikes]))
+    summed = energy(model, iter([spikes, spikes + 0.3]))
     assert (summed.sops, summed.macs, summed.firing_rate) == (0, 4 * 4 * 5, None)
+
+
+@pytest.mark.parametrize("unit", [1, 0.25, 0.7])
+def test_an_integer_spike_costs_so_many_additions(unit):
+    counts = torch.tensor([[0.0, 1, 4, 0], [2, 0, 0, 3]])
+    report = energy(nn.Linear(4, 5), unit * counts)
+    assert (report.sops, report.macs, report.firing_rate) == (10 * 5 + 2 * 5, 0, 10 / 8)
+
+
+@pytest.mark.parametrize("scale", [1, 1 / 255])
+def test_the_levels_of_an_image_are_no_spikes(scale):
+    assert energy(nn.Linear(256, 5), scale * torch.arange(256.0)[None]).firing_rate is None
 
 
 def test_silent_neurons_are_spikes_and_a_dead_relu_is_not():

@@ -6,7 +6,7 @@ import pkgutil
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from uwkernels import nn, ops
-from uwkernels.accelerating import accelerate, acceleration_report, restore
+from uwkernels.accelerating import accelerate, acceleration_report, declare, restore
 from uwkernels.backends import backend
 from uwkernels.energy import energy
 from uwkernels.freezing import freeze
@@ -16,6 +16,7 @@ __all__ = [
     "accelerate",
     "acceleration_report",
     "backend",
+    "declare",
     "energy",
     "freeze",
     "load",

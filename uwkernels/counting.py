@@ -14,6 +14,8 @@ from torch.utils._pytree import tree_leaves
 
 _aten = torch.ops.aten
 _PRODUCTS = (_aten.mm, _aten.bmm, _aten.addmm, _aten.baddbmm)  # of their last two arguments
+# The most spikes that one value may stand for. More would take the levels of an image for spikes.
+_MOST_WHOLE, _MOST_FRACTIONS = 64, 16
 
 
 @dataclass
@@ -22,7 +24,7 @@ class Tally:
 
     dense: int = 0  # eq. 22 of the SU-YOLO paper
     distinct: int = 0  # the part of `dense` that repeats no other step's work
-    selected: float = 0.0  # the part of `dense` whose input is a spike
+    selected: float = 0.0  # the additions that the spikes in its input ask for
     outputs: int = 0
     takes_spikes: bool = True
 
@@ -96,21 +98,28 @@ class Counter(TorchDispatchMode):
         inputs = [x for x in operands if x.untyped_storage() not in self._weights]
         # A recurrent layer's first input is the zeros that the model holds.
         candidates = inputs or [x for x in operands if not x.any()]
-        spikes = next(filter(self._is_spikes, candidates), None)
-        if spikes is not None:
-            tally.selected += dense * int(spikes.count_nonzero()) / spikes.numel()
-        tally.takes_spikes &= spikes is not None
-        if spikes is not None or len(inputs) != 1 or not inputs[0].any():
+        rates = [rate for rate in map(self._spikes_per_element, candidates) if rate is not None]
+        tally.selected += dense * min(rates, default=0)
+        tally.takes_spikes &= bool(rates)
+        if rates or len(inputs) != 1 or not inputs[0].any():
             tally.distinct += dense
         elif (key := tuple(map(_fingerprint, operands))) not in self._done:
             self._done.add(key)
             tally.distinct += dense // _repeats(inputs[0])
 
-    def _is_spikes(self, x: Tensor) -> bool:
+    def _spikes_per_element(self, x: Tensor) -> float | None:
+        """An integer spike of n counts as n spikes. None for input that is not spikes."""
         latest = self._rectified
         if latest is not None and x.untyped_storage() is latest.untyped_storage() and not x.any():
-            return False  # a dead ReLU, not a silent neuron
-        return bool(((x == 0) | (x == 1)).all())
+            return None  # a dead ReLU, not a silent neuron
+        x = x.double()
+        if not bool((x >= 0).all()):
+            return None
+        if bool(((x == x.round()) & (x <= _MOST_WHOLE)).all()):
+            return float(x.mean())
+        counts = x / x[x > 0].min()
+        is_count = ((counts - counts.round()).abs() < 1e-5) & (counts < _MOST_FRACTIONS + 0.5)
+        return float(counts.round().mean()) if is_count.all() and not x.all() else None
 
 
 def _is_dense(x: Any) -> bool:

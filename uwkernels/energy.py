@@ -103,8 +103,8 @@ def _takes_nothing(method: Any) -> bool:
 def energy(model: nn.Module, inputs: Tensor | Iterable[Tensor]) -> Energy:
     """Estimates the energy of one call, on a copy of `model`: the mean, if `inputs` holds several.
 
-    A convolution or matrix product whose input was only ever 0 or 1 costs additions (SOPs). Any
-    other costs multiply-adds (MACs).
+    A convolution or matrix product whose input was only ever spikes costs additions (SOPs), and
+    n of them for an integer spike of n. Any other costs multiply-adds (MACs).
     """
     if any(isinstance(module, Frozen) for module in model.modules()):
         raise ValueError("energy: expected the model itself, got a frozen snapshot of it")

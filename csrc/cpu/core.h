@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bits.h"
+#include "cpu/currents.h"
 #include "cpu/neuron.h"
 #include "cpu/patches.h"
 
@@ -14,15 +15,24 @@ namespace conv {
 
 enum Method { kByRows, kByTables };
 
-double firing_rate(View<const Word> words, i64 channels);
-std::array<i64, 3> tiling(GeometryValues geometry, bool integers);
-Method choose_method(View<const Word> words, const Geometry& shape, i64 entries, bool integers);
-double relative_cost(View<const Word> words, GeometryValues geometry);
+constexpr int kMostDigits = 3;
 
-void convolve(View<const Word> words, In floats, View<const std::int8_t> integers,
-              GeometryValues geometry, i64 threads, In scale, In shift, In shortcut,
-              bool channels_last, View<float> out);
-void convolve_and_fire(View<const Word> words, In floats, View<const std::int8_t> integers,
+// A convolution's input: spikes, or the binary digits of small whole numbers. Each digit is
+// contiguous, of shape [T, N, H, W, words].
+struct Digits {
+  View<const Word> ones, twos = {}, fours = {};
+
+  int count() const { return fours ? 3 : twos ? 2 : 1; }
+  View<const Word> operator[](int place) const { return place == 2 ? fours : place ? twos : ones; }
+};
+
+std::array<i64, 3> tiling(GeometryValues geometry, bool integers);
+Method choose_method(Digits x, const Geometry& shape, i64 entries, bool integers);
+double relative_cost(Digits x, GeometryValues geometry);
+
+void convolve(Digits x, In floats, View<const std::int8_t> integers, GeometryValues geometry,
+              i64 threads, In scale, In shift, In shortcut, bool channels_last, View<float> out);
+void convolve_and_fire(Digits x, In floats, View<const std::int8_t> integers,
                        GeometryValues geometry, i64 threads, In scale, In shift, In shortcut,
                        RuleValues rule, In thresholds, View<float> carried, View<Word> out);
 
@@ -32,6 +42,12 @@ namespace dense {
 
 void encode(In x, In weights, conv::GeometryValues geometry, In scale, In shift, RuleValues rule,
             In thresholds, View<float> carried, View<Word> out);
+void direct_conv(In x, In weights, In bias, conv::GeometryValues geometry, bool activate,
+                 View<float> out);
+void round_to_bytes(In x, float most, View<float> out);
+void byte_conv(In x, In weights, conv::GeometryValues geometry, Currents currents);
+void depthwise_conv(In x, In weights, i64 padding, float most, Currents currents);
+void depthwise_conv_gradient(In x, In grad, i64 padding, View<float> partial);
 
 }  // namespace dense
 
@@ -43,11 +59,11 @@ void denoise(View<const Word> words, i64 channels, View<Word> out);
 
 namespace neuron {
 
-void fire(In x, In v, In scale, In shift, In shortcut, RuleValues rule, In thresholds,
+void fire(In x, In v, In scale, In shift, In shortcut, RuleValues rule, In thresholds, In leaks,
           bool channels_last, View<float> spikes, View<Word> words, View<float> potentials);
-void fire_backward(In x, In v, In scale, In shift, In shortcut, RuleValues rule, bool channels_last,
-                   In grad_spikes, In grad_potentials, View<float> grad_currents,
-                   View<float> grad_start, View<float> sums_out);
+void fire_backward(In x, In v, In scale, In shift, In shortcut, RuleValues rule, In thresholds,
+                   In leaks, bool channels_last, In grad_spikes, In grad_potentials,
+                   View<float> grad_currents, View<float> grad_start, View<float> sums_out);
 
 }  // namespace neuron
 

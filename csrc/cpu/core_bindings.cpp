@@ -5,17 +5,27 @@
 
 namespace uwk {
 
-using conv::convolve, conv::convolve_and_fire, conv::firing_rate, conv::relative_cost, conv::tiling;
-using dense::encode, denoiser::denoise, neuron::fire, neuron::fire_backward;
+using conv::convolve, conv::convolve_and_fire, conv::relative_cost, conv::tiling;
+using denoiser::denoise, neuron::fire, neuron::fire_backward;
+using dense::depthwise_conv_gradient, dense::direct_conv, dense::encode;
 UWK_KERNEL(convolve);
 UWK_KERNEL(convolve_and_fire);
-UWK_KERNEL(firing_rate);
 UWK_KERNEL(relative_cost);
 UWK_KERNEL(tiling);
 UWK_KERNEL(encode);
+UWK_KERNEL(direct_conv);
+UWK_KERNEL(depthwise_conv_gradient);
 UWK_KERNEL(denoise);
 UWK_KERNEL(fire);
 UWK_KERNEL(fire_backward);
+
+// `bias` is [1, C], and `out` is contiguous.
+void depthwise_conv(In x, In weights, In bias, i64 padding, View<float> out) {
+  prefer_huge_pages(out);
+  dense::depthwise_conv(x, weights, padding, 0,
+                        {out.data, out.size[3], out.numel(), {}, bias, nullptr});
+}
+UWK_KERNEL(depthwise_conv);
 
 namespace engine {
 
@@ -38,6 +48,7 @@ void define_classes(pybind11::module_& module) {
       .def("input", &Plan::input)
       .def("encode", &Plan::encode)
       .def("convolve", &Plan::convolve)
+      .def("multiply", &Plan::multiply)
       .def("fire", &Plan::fire)
       .def("denoise", &Plan::denoise)
       .def("max_pool", &Plan::max_pool)

@@ -1,4 +1,4 @@
-// What the two dense convolutions share: the product in registers, and the activation.
+// What the dense convolutions share: the product in registers, and the activation.
 #pragma once
 
 #include "cpu/parallel.h"
@@ -16,6 +16,10 @@ inline i64 band_width(i64 outputs) {
   return ceil_div(outputs / kLanes, ceil_div(outputs, kBand * kLanes)) * kLanes;
 }
 
+// With bytes, each float's place holds four: inputs from 0 to 127, or int8 weights. Those of the
+// sums hold 32-bit integers.
+enum Operands { kFloats, kBytes };
+
 // Sums over some taps. `weights` is [taps, out / 16, in, 16], and rows[tap * kRows + r] is a
 // pixel's channels. The result is [kRows, kBand vectors].
 struct Product {
@@ -26,7 +30,7 @@ struct Product {
   const i64* tap_list = nullptr;  // if the taps are not consecutive
 };
 
-template <int kVectors>
+template <Operands kOperands, int kVectors>
 void multiply_band(const Product& p) {
   const i64 channels = p.weights.size[2];
   Vec sums[kRows * kVectors] = {};
@@ -40,8 +44,16 @@ void multiply_band(const Product& p) {
     }
     for (i64 c = 0; c < channels; ++c) {
 #pragma GCC unroll 24
-      for (int i = 0; i < kRows * kVectors; ++i)
-        sums[i] = fma(splat(rows[i / kVectors][c]), load(columns[i % kVectors] + 16 * c), sums[i]);
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        const Vec weights = load(columns[i % kVectors] + 16 * c);
+        if constexpr (kOperands == kFloats) {
+          sums[i] = fma(splat(rows[i / kVectors][c]), weights, sums[i]);
+        } else {
+          std::int32_t bytes;
+          std::memcpy(&bytes, rows[i / kVectors] + c, sizeof bytes);
+          sums[i] = Vec(add_byte_products(IntVec(sums[i]), IntVec{} + bytes, IntVec(weights)));
+        }
+      }
     }
   }
   float* const result = p.result;
@@ -50,9 +62,11 @@ void multiply_band(const Product& p) {
     store(result + (i / kVectors * kBand + i % kVectors) * kLanes, sums[i]);
 }
 
-inline void multiply(i64 vectors, const Product& product) {
-  static constexpr void (*kByVectors[])(const Product&) = {multiply_band<1>, multiply_band<2>,
-                                                           multiply_band<3>, multiply_band<4>};
+template <Operands kOperands = kFloats>
+void multiply(i64 vectors, const Product& product) {
+  static constexpr void (*kByVectors[])(const Product&) = {
+      multiply_band<kOperands, 1>, multiply_band<kOperands, 2>, multiply_band<kOperands, 3>,
+      multiply_band<kOperands, 4>};
   kByVectors[vectors - 1](product);
 }
 

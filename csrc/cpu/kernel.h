@@ -5,7 +5,27 @@
 #include <vector>
 
 #include "binding.h"
-#include "cpu/parallel.h"
+#include "cpu/core.h"
+
+// Digits come as one tensor of words. If that has six dimensions, the first is the digits'.
+template <>
+struct pybind11::detail::type_caster<uwk::conv::Digits> {
+  PYBIND11_TYPE_CASTER(uwk::conv::Digits, const_name("torch.Tensor"));
+
+  bool load(handle source, bool convert) {
+    if (!words.load(source, convert)) return false;
+    const auto all = cast_op<uwk::View<const uwk::Word>>(words);
+    const auto digit = [&](int place) {
+      return place < all.size[0] ? decltype(all){all.at(place), all.size + 1, all.stride + 1, 5}
+                                 : decltype(all){};
+    };
+    value =
+        all.ndim == 6 ? uwk::conv::Digits{digit(0), digit(1), digit(2)} : uwk::conv::Digits{all};
+    return true;
+  }
+
+  make_caster<uwk::View<const uwk::Word>> words;
+};
 
 namespace uwk {
 

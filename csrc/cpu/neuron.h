@@ -2,75 +2,168 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 
 #include "cpu/simd.h"
 #include "view.h"
 
 namespace uwk {
 
-using RuleValues = std::array<float, 8>;  // in the order of uwkernels/ops/neuron/rule.py
+using RuleValues = std::array<float, 14>;  // in the order of uwkernels/ops/neuron/rule.py
 
+// That file describes the members.
 struct Neuron {
-  float threshold, rest, tau, alpha;
-  bool soft_reset, decay_input, atan, detach_reset;
+  enum Surrogate { kSigmoid, kAtan, kRectangle, kTriangle, kFastSigmoid };
+  enum ResetTime { kAtOnce, kAtTheNextStep, kNever };
+
+  float threshold, rest, tau, levels, alpha, height;
+  float leak;  // 1 / tau, or without a tau the decay
+  bool strict, soft_reset, decay_input, normalize, detach_reset;
+  bool divides;  // by tau, since multiplying by the leak would round otherwise
+  ResetTime reset_time;
+  Surrogate surrogate;
 
   explicit Neuron(const RuleValues& rule)
       : threshold(rule[0]),
-        rest(rule[1]),
-        tau(rule[3]),
-        alpha(rule[6]),
-        soft_reset(rule[2]),
-        decay_input(rule[4]),
-        atan(rule[5]),
-        detach_reset(rule[7]) {}
+        rest(rule[2]),
+        tau(rule[5]),
+        levels(rule[8]),
+        alpha(rule[11]),
+        height(rule[12]),
+        leak(tau == 0 ? rule[7] : 1 / tau),
+        strict(rule[1]),
+        soft_reset(rule[3]),
+        decay_input(rule[6]),
+        normalize(rule[9]),
+        detach_reset(rule[13]),
+        divides(tau != 0 && tau != std::exp2(float(std::ilogb(tau)))),
+        reset_time(ResetTime(rule[4])),
+        surrogate(Surrogate(rule[10])) {}
 
-  // With no leak and a hard reset. A kernel that fires with `as_plain()` tests for neither.
-  bool is_plain() const { return tau == 0 && !soft_reset; }
+  // The lanes' own constants.
+  struct Lanes {
+    Vec threshold, leak;
+  };
+
+  // A kernel that takes one of these copies has no test for what the copy rules out.
+  bool is_ordinary() const { return levels == 0 && !strict && reset_time == kAtOnce; }
+  UWK_INLINE Neuron as_ordinary() const {
+    Neuron ordinary = *this;
+    ordinary.levels = 0, ordinary.reset_time = kAtOnce;
+    ordinary.strict = ordinary.normalize = false;
+    return ordinary;
+  }
+  bool is_plain() const { return tau == 0 && leak == 1 && !soft_reset; }
   UWK_INLINE Neuron as_plain() const {
     Neuron plain = *this;
-    plain.tau = 0, plain.soft_reset = false;
+    plain.tau = 0, plain.leak = 1, plain.soft_reset = false;
     return plain;
   }
 
-  UWK_INLINE Vec charge(Vec v, Vec current) const {
-    if (tau == 0) return v + current;
-    return decay_input ? v + (current - (v - rest)) / tau : v - (v - rest) / tau + current;
+  // 0 or 1, or an integer up to `levels`.
+  UWK_INLINE Vec spike(Vec v, Vec level) const {
+    if (levels != 0) return round_half_to_even(clamp(v / level, 0, levels));
+    return fires(v, level) ? splat(1) : Vec{};
   }
+  UWK_INLINE Vec output(Vec spike) const { return normalize ? spike / levels : spike; }
 
-  UWK_INLINE Vec spike(Vec charged, Vec level) const { return charged >= level ? splat(1) : Vec{}; }
-
-  // The one firing routine: moves `v` on by a step, with `level` as each lane's threshold.
-  // Returns the potential before the reset, which has fired where it is at least `level`.
-  UWK_INLINE Vec fire(Vec& v, Vec current, Vec level) const {
-    const Vec charged = charge(v, current);
-    // Times 0, so that an infinite potential becomes NaN as in the reference.
-    const Vec after = soft_reset ? charged - level : fma(charged, Vec{}, splat(rest));
-    v = charged >= level ? after : charged;
+  // The one firing routine: moves `v` on by a step, and returns the potential that fires.
+  UWK_INLINE Vec step(Vec& v, Vec current, const Lanes lanes) const {
+    const Vec charged = charge(v, current, lanes);
+    v = discharge(charged, lanes.threshold);
     return charged;
   }
 
-  // Returns the current's gradient, and moves grad_v from after the step to before it.
-  UWK_INLINE Vec backward(Vec charged, Vec grad_spike, Vec& grad_v) const {
-    const Vec z = alpha * (charged - threshold);
-    Vec slope;
-    if (atan) {
-      slope = 0.5f * alpha / fma(2.4674011f * z, z, splat(1));  // (pi / 2)^2
-    } else {
-      const Vec e = exp_negative(z < 0 ? z : -z);
-      slope = alpha * e / ((1 + e) * (1 + e));
+  // For an ordinary neuron, which has fired where the result is at least `level`.
+  UWK_INLINE Vec fire(Vec& v, Vec current, Vec level) const {
+    return as_ordinary().step(v, current, {level, splat(leak)});
+  }
+
+  UWK_INLINE Vec discharge(Vec charged, Vec level) const {
+    if (reset_time != kAtOnce) return charged;
+    if (levels != 0) return charged - spike(charged, level) * level;
+    // Times 0, so that an infinite potential becomes NaN as in the reference.
+    const Vec after = soft_reset ? charged - level : fma(charged, Vec{}, splat(rest));
+    return fires(charged, level) ? after : charged;
+  }
+
+  // The gradients of a step's current and constants.
+  struct Gradients {
+    Vec current, threshold, leak;
+  };
+
+  // Moves `grad_v` from after the step to before it. `before` is the potential then.
+  UWK_INLINE Gradients backward(Vec before, Vec current, Vec charged, const Lanes lanes,
+                                Vec grad_spike, Vec& grad_v) const {
+    const Vec level = lanes.threshold;
+    Gradients grads{};
+    grad_spike = output(grad_spike);
+    if (reset_time == kAtOnce) {
+      const Vec fired = spike(charged, level);
+      if (!detach_reset) grad_spike += grad_v * (soft_reset ? -level : rest - charged);
+      if (soft_reset)
+        grads.threshold = -fired * grad_v;
+      else
+        grad_v *= 1 - fired;
     }
-    if (!detach_reset) grad_spike += grad_v * (soft_reset ? splat(-threshold) : rest - charged);
-    const Vec grad = fma(grad_spike, slope,
-                         soft_reset ? grad_v : grad_v * (1 - spike(charged, splat(threshold))));
-    if (tau == 0) return grad_v = grad;
-    const Vec leaked = grad * (1 / tau);
-    grad_v = grad - leaked;
-    return decay_input ? leaked : grad;
+    const Vec through_spike = grad_spike * slope(charged, level), grad = through_spike + grad_v;
+    grads.threshold -= levels != 0 ? through_spike * charged / level : through_spike;
+
+    Vec kept = splat(1);  // of the potential before the step
+    if (reset_time == kAtTheNextStep && soft_reset) grads.threshold -= spike(before, level) * grad;
+    if (reset_time == kAtTheNextStep && !soft_reset) kept -= spike(before, level);
+    const Vec leaked = grad * lanes.leak, above_rest = before * kept - rest;
+    grad_v = kept * (tau == 0 ? leaked : grad - leaked);
+    grads.current = tau != 0 && decay_input ? leaked : grad;
+    grads.leak = grad * (tau == 0      ? before * kept
+                         : decay_input ? current - above_rest
+                                       : -above_rest);
+    return grads;
+  }
+
+ private:
+  UWK_INLINE IntVec fires(Vec v, Vec level) const { return strict ? v > level : v >= level; }
+
+  UWK_INLINE Vec charge(Vec v, Vec current, const Lanes lanes) const {
+    if (reset_time != kAtTheNextStep) return leak_and_add(v, current, lanes.leak);
+    const Vec fired = spike(v, lanes.threshold);
+    return soft_reset ? leak_and_add(v, current, lanes.leak) - fired * lanes.threshold
+                      : leak_and_add((1 - fired) * v, current, lanes.leak);
+  }
+
+  UWK_INLINE Vec leak_and_add(Vec v, Vec current, Vec leaks) const {
+    if (tau == 0) return v * leaks + current;
+    const Vec gap = decay_input ? current - (v - rest) : v - rest;
+    const Vec part = divides ? gap / tau : gap * leaks;
+    return decay_input ? v + part : v - part + current;
+  }
+
+  // The spike's derivative in the potential.
+  UWK_INLINE Vec slope(Vec v, Vec level) const {
+    if (levels != 0) {
+      const Vec scaled = v / level;
+      return (scaled >= 0) & (scaled <= levels) ? 1 / level : Vec{};
+    }
+    const Vec distance = absolute(v - level), z = alpha * distance;
+    switch (surrogate) {
+      case kAtan:
+        return height / fma(2.4674011f * z, z, splat(1));  // (pi / 2)^2
+      case kRectangle:
+        return distance < 0.5f / alpha ? splat(height) : Vec{};
+      case kTriangle:
+        return z > 1 ? Vec{} : height * (1 - z);
+      case kFastSigmoid:
+        return height / ((1 + z) * (1 + z));
+      default:
+        const Vec e = exp_negative(-z);
+        return height * e / ((1 + e) * (1 + e));
+    }
   }
 };
 
-// A neuron in a kernel that makes its own currents. Without `thresholds`, [C], all channels have
-// the rule's. Without `carried`, [pixels, C], potentials start from rest and are not kept.
+// An ordinary neuron in a kernel that makes its own currents. Without `thresholds`, [C], all
+// channels have the rule's. Without `carried`, [pixels, C], potentials start from rest and are not
+// kept.
 struct Firing {
   Neuron cell;
   View<const float> thresholds;

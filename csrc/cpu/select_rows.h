@@ -1,6 +1,8 @@
 // The inner loop of the spike convolution: add up the rows of floats that set bits select.
 #pragma once
 
+#include <array>
+
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 
@@ -22,11 +24,25 @@ struct Selection {
   float* sums;
   i64 width;  // of rows and sums
   bool from_zero;
+  // With these higher digits, laid out as `bits`, each row counts as often as its number says.
+  const std::uint64_t *twos = nullptr, *fours = nullptr;
 };
+
+// Spells out the 64 numbers whose digits are at this index, and returns which of them are not 0.
+UWK_INLINE std::uint64_t spell_numbers(const Selection& s, i64 index, float* numbers) {
+  const std::uint64_t ones = s.bits[index], twos = s.twos[index],
+                      fours = s.fours ? s.fours[index] : 0;
+  UWK_UNROLL
+  for (int bit = 0; bit < 64; bit += kLanes) {
+    const Vec low = add_where(twos >> bit, add_where(ones >> bit, Vec{}, splat(1)), splat(2));
+    store(numbers + bit, add_where(fours >> bit, low, splat(4)));
+  }
+  return ones | twos | fours;
+}
 
 // Narrow rows leave registers free, and a loop's end is hard to predict. So several entries go
 // through the loop together until all are done.
-template <typename V, int kVectors, bool kWhole,
+template <typename V, int kVectors, bool kWhole, bool kCounted,
           int kTogether = (kVectors <= 2   ? 4
                            : kVectors <= 4 ? 2
                                            : 1)>
@@ -44,20 +60,26 @@ void add_columns(const Selection s, i64 column) {
     for (i64 word = 0; word < words; ++word) {
       const float* const rows = s.rows + word * kRowsPerWord * width + column;
       std::uint64_t bits[kTogether], left = 0;
+      alignas(Vec) float numbers[kTogether][64 + kLanes];
 #pragma GCC unroll 4
-      for (int e = 0; e < kTogether; ++e)
-        left |= bits[e] = s.bits[word * s.bits_stride + entry + e];
+      for (int e = 0; e < kTogether; ++e) {
+        const i64 index = word * s.bits_stride + entry + e;
+        left |= bits[e] = kCounted ? spell_numbers(s, index, numbers[e]) : s.bits[index];
+        if (kCounted) numbers[e][64] = 0;
+      }
 #pragma GCC unroll 1
       while (left) {
         left = 0;
 #pragma GCC unroll 4
         for (int e = 0; e < kTogether; ++e) {
-          const float* row = rows + lowest_bit(bits[e]) * width;
+          const std::uint64_t bit = lowest_bit(bits[e]);
+          const float* row = rows + bit * width;
           asm("" : "+r"(row));  // one address, not an indexed one for each vector
           left |= bits[e] &= bits[e] - 1;
 #pragma GCC unroll 8
           for (int v = 0; v < kVectors; ++v)
-            sums[e][v] = Vec(V(sums[e][v]) + V(load(row + v * kLanes)));
+            sums[e][v] = kCounted ? fma(splat(numbers[e][bit]), load(row + v * kLanes), sums[e][v])
+                                  : Vec(V(sums[e][v]) + V(load(row + v * kLanes)));
         }
       }
     }
@@ -68,17 +90,18 @@ void add_columns(const Selection s, i64 column) {
   }
 }
 
-// With V = ShortVec, each float's place holds two 16-bit integers.
-template <typename V = Vec>
+// With V = ShortVec, each float's place holds two 16-bit integers, and there is one digit.
+template <typename V = Vec, bool kCounted = false>
 void add_selected_rows(const Selection& s) {
-  static constexpr void (*kByVectors[])(Selection, i64) = {
-      add_columns<V, 1, true>, add_columns<V, 2, true>, add_columns<V, 3, true>,
-      add_columns<V, 4, true>, add_columns<V, 5, true>, add_columns<V, 6, true>,
-      add_columns<V, 7, true>, add_columns<V, 8, true>};
+  if constexpr (!kCounted && std::is_same_v<V, Vec>)
+    if (s.twos) return add_selected_rows<V, true>(s);
+  static constexpr auto kByVectors = []<int... I>(std::integer_sequence<int, I...>) {
+    return std::array{&add_columns<V, I + 1, true, kCounted>...};
+  }(std::make_integer_sequence<int, kMostVectors>{});
   if (s.width <= kMostVectors * kLanes) return kByVectors[s.width / kLanes - 1](s, 0);
   // Weights that were arranged on a CPU with wider vectors.
   for (i64 column = 0; column < s.width; column += 16)
-    add_columns<V, 16 / kLanes, false>(s, column);
+    add_columns<V, 16 / kLanes, false, kCounted>(s, column);
 }
 
 }  // namespace uwk::conv

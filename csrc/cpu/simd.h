@@ -28,6 +28,7 @@ using IntVec = std::int32_t __attribute__((vector_size(4 * kLanes)));
 using ShortVec = std::int16_t __attribute__((vector_size(4 * kLanes)));
 
 #define UWK_INLINE inline __attribute__((always_inline))
+#define UWK_INLINE_LAMBDA __attribute__((always_inline))
 #define UWK_UNROLL _Pragma("GCC unroll 32")
 
 UWK_INLINE Vec splat(float value) { return value - Vec{}; }
@@ -114,6 +115,50 @@ UWK_INLINE Vec fma(Vec a, Vec b, Vec c) {
 #endif
 }
 
+UWK_INLINE Vec absolute(Vec x) { return Vec(IntVec(x) & 0x7fffffff); }
+
+// NaN stays NaN.
+UWK_INLINE Vec clamp(Vec x, float low, float high) {
+  return x < low ? splat(low) : x > high ? splat(high) : x;
+}
+
+// For 0 <= x <= 2^23. Adding that much leaves no bit for a fraction.
+UWK_INLINE Vec round_half_to_even(Vec x) { return x + 8388608.f - 8388608.f; }
+
+// round(clamp(x, 0, most)) for a small `most`, with 0 for NaN.
+UWK_INLINE IntVec whole_numbers(Vec x, float most) {
+  x = x > 0 ? x : Vec{};
+  return IntVec((x < most ? x : splat(most)) + 8388608.f) & 0xffff;
+}
+
+// The low bytes of the first `count` lanes (all of them, if there are fewer).
+UWK_INLINE void store_low_bytes(std::uint8_t* to, IntVec value, std::int64_t count) {
+  using Narrow = std::uint8_t __attribute__((vector_size(kLanes)));
+  const Narrow bytes = __builtin_convertvector(value, Narrow);
+  if (count >= kLanes) [[likely]]
+    std::memcpy(to, &bytes, kLanes);
+  else
+    std::memcpy(to, &bytes, count);
+}
+
+// Adds to each lane the products of four bytes from 0 to 127 with four signed ones.
+UWK_INLINE IntVec add_byte_products(IntVec sums, IntVec small, IntVec signed_bytes) {
+#if defined(__AVX512VNNI__)
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(small), "v"(signed_bytes));  // GCC would copy sums
+  return sums;
+#elif defined(__AVX512F__)
+  const __m512i pairs = _mm512_maddubs_epi16(__m512i(small), __m512i(signed_bytes));
+  return sums + IntVec(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+#elif defined(__AVX2__)
+  const __m256i pairs = _mm256_maddubs_epi16(__m256i(small), __m256i(signed_bytes));
+  return sums + IntVec(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+#else
+  const ShortVec a = ShortVec(small), b = ShortVec(signed_bytes);
+  const IntVec pairs = IntVec((a & 255) * (((b & 255) ^ 128) - 128) + (a >> 8) * (b >> 8));
+  return sums + (((pairs & 65535) ^ 32768) - 32768) + (pairs >> 16);
+#endif
+}
+
 // e^x for x <= 0, to about one unit in the last place. NaN stays NaN.
 UWK_INLINE Vec exp_negative(Vec x) {
   constexpr float kRound = 12582912.f;  // adding 1.5 * 2^23 leaves an integer in the low bits
@@ -138,6 +183,22 @@ UWK_INLINE std::uint32_t bits_at_least(Vec a, Vec b) {
   const IntVec bits = (a >= b) & IntVec{1, 2, 4, 8};
   return bits[0] | bits[1] | bits[2] | bits[3];
 #endif
+}
+
+// Sets bit `first + lane` of digits[place] where that lane's number has that binary digit.
+template <int kPlaces>
+UWK_INLINE void add_digits(IntVec numbers, int first, std::uint32_t (&digits)[kPlaces]) {
+  UWK_UNROLL
+  for (int place = 0; place < kPlaces; ++place) {
+#if defined(__AVX512F__)
+    const std::uint32_t bits =
+        _mm512_test_epi32_mask(__m512i(numbers), _mm512_set1_epi32(1 << place));
+#else
+    const std::uint32_t bits =
+        bits_at_least((numbers & 1 << place) != 0 ? splat(1) : Vec{}, splat(1));
+#endif
+    digits[place] |= bits << first;
+  }
 }
 
 // The index of the lowest set bit, or 64.

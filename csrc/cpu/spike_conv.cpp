@@ -34,10 +34,9 @@ struct Epilogue {
 };
 
 // `out` is a grid: [T, images, positions, C].
-void convolve(View<const Word> words, In floats, View<const std::int8_t> integers,
-              GeometryValues geometry, i64 threads, In scale, In shift, In shortcut,
-              bool channels_last, View<float> out) {
-  const SpikeSums conv{words, floats, integers, Geometry::from(geometry), threads};
+void convolve(Digits x, In floats, View<const std::int8_t> integers, GeometryValues geometry,
+              i64 threads, In scale, In shift, In shortcut, bool channels_last, View<float> out) {
+  const SpikeSums conv{x, floats, integers, Geometry::from(geometry), threads};
   const Epilogue epilogue{scale, shift, shortcut};
   prefer_huge_pages(out);
   conv.run([&](const Block block) {
@@ -65,10 +64,10 @@ void convolve(View<const Word> words, In floats, View<const std::int8_t> integer
 }
 
 // `out` is contiguous, of shape [T, N, H, W, words].
-void convolve_and_fire(View<const Word> words, In floats, View<const std::int8_t> integers,
+void convolve_and_fire(Digits x, In floats, View<const std::int8_t> integers,
                        GeometryValues geometry, i64 threads, In scale, In shift, In shortcut,
                        RuleValues rule, In thresholds, View<float> carried, View<Word> out) {
-  const SpikeSums conv{words, floats, integers, Geometry::from(geometry), threads};
+  const SpikeSums conv{x, floats, integers, Geometry::from(geometry), threads};
   const Epilogue epilogue{scale, shift, shortcut};
   const i64 pixel_bytes = 4 * out.size[4];
   std::fill_n(out.data, out.numel(), 0);

@@ -58,8 +58,11 @@ struct GradRows {
   }
 };
 
+using DigitStrings = std::array<BitStrings, kMostDigits>;  // without words, past the last digit
+
 // Both add into `out`, of shape [entries, width].
-void gradient_by_rows(BitStrings strings, GradRows grad, float* out, i64 width) {
+void gradient_by_rows(const DigitStrings& digits, GradRows grad, float* out, i64 width) {
+  const i64 stride = digits[0].stride;
   const i64 chunk = words_in_cache(width), words = ceil_div(grad.pixels, 64);
   float* const rows = scratch(chunk * kRowsPerWord * width);
   for (i64 first = 0; first < words; first += chunk) {
@@ -69,17 +72,24 @@ void gradient_by_rows(BitStrings strings, GradRows grad, float* out, i64 width) 
         for (i64 c = 0; c < width; c += kLanes)
           store(rows + (word * kRowsPerWord + row) * width + c,
                 row < 64 ? grad.at(64 * (first + word) + row, c) : Vec{});
-    add_selected_rows({strings.words + first * strings.stride, strings.stride, count,
-                       strings.entries, rows, out, width, false});
+    const auto bits = [&](int place) {
+      return digits[place].words ? digits[place].words + first * stride : nullptr;
+    };
+    add_selected_rows(
+        {bits(0), stride, count, digits[0].entries, rows, out, width, false, bits(1), bits(2)});
   }
 }
 
-void gradient_by_tables(BitStrings strings, GradRows grad, float* out, i64 width) {
-  Vec* const sums = reinterpret_cast<Vec*>(scratch(32 * strings.entries));
+void gradient_by_tables(const DigitStrings& digits, GradRows grad, float* out, i64 width) {
+  Vec* const sums = reinterpret_cast<Vec*>(scratch(32 * digits[0].entries));
   for_each_strip<16>(grad.channels, [&]<int kVectors>(i64 column) {
-    const auto row = [=](i64 p, int v) { return grad.at(p, column + v * kLanes); };
-    add_by_tables<kVectors>(strings, ceil_div(grad.pixels, 32), row, sums, true);
-    for (i64 entry = 0; entry < strings.entries; ++entry)
+    for (int place = 0; place < kMostDigits && digits[place].words; ++place) {
+      const auto row = [=](i64 p, int v) {
+        return grad.at(p, column + v * kLanes) * float(1 << place);
+      };
+      add_by_tables<kVectors>(digits[place], ceil_div(grad.pixels, 32), row, sums, place == 0);
+    }
+    for (i64 entry = 0; entry < digits[0].entries; ++entry)
       for (int v = 0; v < kVectors; ++v) {
         float* const to = out + entry * width + column + v * kLanes;
         store(to, load(to) + sums[entry * kVectors + v]);
@@ -89,27 +99,30 @@ void gradient_by_tables(BitStrings strings, GradRows grad, float* out, i64 width
 
 // `grad` is contiguous, of shape [T, N, H, W, C]. Each share of the pixels is added into its own
 // part of `partial`, of shape [shares, sets, groups * tiles, patch bits, width].
-void weight_gradient(View<const float> grad, View<const Word> words, GeometryValues geometry,
+void weight_gradient(View<const float> grad, Digits x, GeometryValues geometry,
                      View<float> partial) {
   const auto g = Geometry::from(geometry);
   const i64 shares = partial.size[0], sets = partial.size[1], tiles = partial.size[2];
   const i64 width = partial.size[4], per_group = tiles / g.groups;
   const i64 pixels = grad.numel() / g.out_channels / sets, share = ceil_div(pixels, shares);
-  const Method method = choose_method(words, g, g.patch_bits(), false);
+  const Method method = choose_method(x, g, g.patch_bits(), false);
   const auto add = method == kByTables ? gradient_by_tables : gradient_by_rows;
 
   parallel_tasks(shares * sets * tiles, [&] {
-    return [&, patches = TurnedPatches(words, g)](i64 task) mutable {
+    return [&, digits = for_each_digit<TurnedPatches>(x, g)](i64 task) mutable {
       const i64 tile = task % tiles, set = task / tiles % sets, part = task / tiles / sets;
       const i64 group = tile / per_group, column = tile % per_group * width;
       const i64 channels = std::min(width, g.group_out() - column);
       const i64 end = set * pixels + std::min((part + 1) * share, pixels);
-      for (i64 first = set * pixels + part * share; first < end; first += patches.kPixels) {
-        const i64 count = std::min(patches.kPixels, end - first);
+      for (i64 first = set * pixels + part * share; first < end; first += TurnedPatches::kPixels) {
+        const i64 count = std::min(TurnedPatches::kPixels, end - first);
         const float* rows = grad.data + first * g.out_channels + group * g.group_out() + column;
-        BitStrings strings = patches.gather(group, first, count);
-        // The rest of the last word is 0.
-        strings.entries = ceil_div(g.patch_bits(), kEntryMultiple) * kEntryMultiple;
+        DigitStrings strings{};
+        for (int place = 0; place < x.count(); ++place) {
+          strings[place] = digits[place].gather(group, first, count);
+          // The rest of the last word is 0.
+          strings[place].entries = ceil_div(g.patch_bits(), kEntryMultiple) * kEntryMultiple;
+        }
         add(strings, {rows, count, channels, g.out_channels}, partial.at(part, set, tile), width);
       }
     };

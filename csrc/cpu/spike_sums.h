@@ -22,16 +22,26 @@ struct Block {
   float* at(i64 t, i64 p) const { return sums + (t * spacing + p) * width; }
 };
 
+// One `Part`, made from a digit and these arguments, for each digit.
+template <typename Part, typename... Arguments>
+std::vector<Part> for_each_digit(Digits x, const Arguments&... arguments) {
+  std::vector<Part> parts;
+  for (int place = 0; place < x.count(); ++place) parts.emplace_back(x[place], arguments...);
+  return parts;
+}
+
 using Finish = std::function<void(Block)>;
 
 // Either the floats or one set of integers are given: [sets, groups * tiles, words, 65, width], or
-// for a depthwise layer [sets, taps, C rounded up to 16].
+// for a depthwise layer [sets, taps, C rounded up to 16]. Several digits need floats, and a layer
+// that is not depthwise.
 struct SpikeSums {
-  View<const Word> words;
+  Digits x;
   View<const float> floats;
   View<const std::int8_t> integers;
   Geometry shape;
   i64 threads;
+  View<const Word> words = x.ones;
 
   i64 steps() const { return words.size[0]; }
   i64 pixels() const {
@@ -42,14 +52,13 @@ struct SpikeSums {
     if (shape.is_depthwise()) return run_depthwise(finish);
     const i64* const size = floats ? floats.size : integers.size;
     const i64 sets = size[0], tiles = size[1], width = size[4], per_group = tiles / shape.groups;
-    const Method method =
-        choose_method(words, shape, pixels() * steps() / sets + 1, bool(integers));
+    const Method method = choose_method(x, shape, pixels() * steps() / sets + 1, bool(integers));
     const i64 spacing = block_pixels(
         (integers && method == kByRows ? kEntries / 2 : kEntries) * sets / steps(), tiles);
     const i64 blocks = ceil_div(pixels(), spacing), entries = spacing * steps();
 
     parallel_tasks(blocks * tiles, [&] {
-      return [&, patches = Patches(words, shape, entries),
+      return [&, digits = for_each_digit<Patches>(x, shape, entries),
               sums = scratch(IntegerSums::floats_needed(entries, width))](i64 task) mutable {
         const i64 tile = task / blocks, group = tile / per_group, column = tile % per_group * width;
         const i64 first = task % blocks * spacing, count = std::min(spacing, pixels() - first);
@@ -57,15 +66,15 @@ struct SpikeSums {
         const Block block{first,   count, group * shape.group_out() + column, channels, sums,
                           spacing, width};
         if (channels <= 0) return;
-        patches.gather(group, first, count, steps(), spacing);
+        for (Patches& patches : digits) patches.gather(group, first, count, steps(), spacing);
         if (integers && method == kByRows)
-          by_integer_rows(patches, tile, block, finish);
+          by_integer_rows(digits[0], tile, block, finish);
         else if (integers)
-          by_integer_tables(patches, tile, block, finish);
+          by_integer_tables(digits[0], tile, block, finish);
         else if (method == kByTables)
-          by_tables(patches, tile, block, finish);
+          by_tables(digits, tile, block, finish);
         else
-          by_rows(patches, tile, block, finish);
+          by_rows(digits, tile, block, finish);
       };
     });
   }
@@ -92,13 +101,17 @@ struct SpikeSums {
         add(word, std::min(chunk, shape.patch_words() - word));
   }
 
-  void by_rows(Patches& patches, i64 tile, Block block, const Finish& finish) const {
+  void by_rows(std::vector<Patches>& digits, i64 tile, Block block, const Finish& finish) const {
     const i64 used = ceil_div(block.pixels, kEntryMultiple) * kEntryMultiple;
     for_each_chunk(words_in_cache(block.width), [&](i64 word, i64 count) {
-      for (i64 t = 0; t < steps(); ++t)
-        add_selected_rows({patches.at(word) + t * block.spacing, patches.capacity(), count, used,
+      for (i64 t = 0; t < steps(); ++t) {
+        const auto bits = [&](int place) {
+          return place < x.count() ? digits[place].at(word) + t * block.spacing : nullptr;
+        };
+        add_selected_rows({bits(0), digits[0].capacity(), count, used,
                            floats.at(floats.size[0] > 1 ? t : 0, tile, word), block.at(t, 0),
-                           block.width, word == 0});
+                           block.width, word == 0, bits(1), bits(2)});
+      }
     });
     finish(block);
   }
@@ -125,19 +138,20 @@ struct SpikeSums {
     return block;
   }
 
-  void by_tables(Patches& patches, i64 tile, Block block, const Finish& finish) const {
-    const i64 sets = floats.size[0], entries = patches.capacity() / sets;
+  void by_tables(std::vector<Patches>& digits, i64 tile, Block block, const Finish& finish) const {
+    const i64 sets = floats.size[0], capacity = digits[0].capacity(), entries = capacity / sets;
     for_each_strip<16>(block.channels, [&]<int kVectors>(i64 column) {
-      for (i64 set = 0; set < sets; ++set) {
-        const auto row = [rows = floats.at(set, tile) + column, &block](u64 bit, int v) {
-          const float* const from = rows + (bit + bit / 64) * block.width + v * kLanes;
-          __builtin_prefetch(from + 32 * block.width, 0, 2);  // for the next pass
-          return load(from);
-        };
-        add_by_tables<kVectors>(
-            {patches.at(0) + set * entries, patches.capacity(), entries}, shape.patch_halves(), row,
-            reinterpret_cast<Vec*>(block.sums) + set * entries * kVectors, true);
-      }
+      for (i64 set = 0; set < sets; ++set)
+        for (int place = 0; place < x.count(); ++place) {
+          const auto row = [rows = floats.at(set, tile) + column, &block, place](u64 bit, int v) {
+            const float* const from = rows + (bit + bit / 64) * block.width + v * kLanes;
+            __builtin_prefetch(from + 32 * block.width, 0, 2);  // for the next pass
+            return load(from) * float(1 << place);
+          };
+          add_by_tables<kVectors>(
+              {digits[place].at(0) + set * entries, capacity, entries}, shape.patch_halves(), row,
+              reinterpret_cast<Vec*>(block.sums) + set * entries * kVectors, place == 0);
+        }
       finish(strip_of(block, column, kVectors * kLanes));
     });
   }

@@ -4,13 +4,15 @@
 // a window of the gradient, it also correlates that with the input, for the filters' gradients.
 #include <memory>
 
+#include "cpu/filter_rows.h"
 #include "cpu/haar.h"
 #include "cpu/kernel.h"
-#include "cpu/wavelet_filter.h"
 #include "cpu/wavelet_lanes.h"
 
 namespace uwk::wavelet {
 namespace {
+
+using filter::correlate_row, filter::filter_row, filter::kRun;
 
 // A branch's weight, scale and bias, or their gradients. Only their data may be used: a view's
 // sizes do not outlive the conversion of a list.

@@ -41,7 +41,8 @@ def test_published_models(real_device, name):
     for module in model.modules():  # 0.0.0.0.14's neurons have gradients only in training
         module.training = isinstance(module, neuron.BaseNode)
     model, fast = with_twin(model)
-    assert all(row.replaced for row in acceleration_report(fast))
+    left = {row.kind for row in acceleration_report(fast) if not row.replaced}
+    assert left <= {"AdaptiveAvgPool2d", "Dropout"}
     expected = outputs_and_gradients(model, x)
     assert expected[0].std((0, 1)).max() > 0
     for actual, wanted in zip(outputs_and_gradients(fast, x), expected, strict=True):

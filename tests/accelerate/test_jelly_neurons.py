@@ -9,13 +9,16 @@ from hypothesis import strategies as st
 
 from battery import LAYOUTS, assert_near, eighths, laid_out, with_gradients
 from jelly import from_rest, functional, neuron, surrogate, with_twin
-from uwkernels import accelerate, acceleration_report
+from uwkernels import accelerate, acceleration_report, freeze
+from uwkernels.backends import uses_triton
 
 KINDS = {
     "IF": lambda decay_input=True, **options: neuron.IFNode(**options),
     "LIF": lambda **options: neuron.LIFNode(tau=4.0, **options),
     "PLIF": neuron.ParametricLIFNode,
 }
+NAMES = "Sigmoid", "ATan", "Rect", "PiecewiseQuadratic", "SoftSign", "SuperSpike"
+SURROGATES = [getattr(surrogate, name)(2.0) for name in NAMES if hasattr(surrogate, name)]
 
 
 def two_calls(node, x):
@@ -45,7 +48,7 @@ def assert_same(node, fast, x):
 @pytest.mark.parametrize("kind", KINDS)
 @given(
     v_reset=st.sampled_from([None, 0.0, -0.25]), v_threshold=st.sampled_from([0.5, 1.0]),
-    function=st.sampled_from([surrogate.Sigmoid(), surrogate.ATan(3.0)]),
+    function=st.sampled_from(SURROGATES),
     decay_input=st.booleans(), detach_reset=st.booleans(), store_v_seq=st.booleans(),
     step_mode=st.sampled_from("sm"), layout=st.sampled_from(LAYOUTS),
 )  # fmt: skip
@@ -93,6 +96,35 @@ def test_the_time_constants_gradient_counts_every_element(real_device, form):
     assert_near(fast.w.grad, node.w.grad)
 
 
+@pytest.mark.skipif(not hasattr(neuron, "ILIFNode"), reason="it is new in SpikingJelly 2")
+@given(
+    tau=st.sampled_from([4 / 3, 2.0]), threshold=st.sampled_from([0.5, 1.0]),
+    levels=st.integers(1, 5),
+    detach_reset=st.booleans(), step_mode=st.sampled_from("sm"), store_v_seq=st.booleans(),
+)  # fmt: skip
+def test_integer_spikes(device, tau, threshold, levels, detach_reset, step_mode, store_v_seq):
+    counter = surrogate.MultiLevelSpikeCount(levels)
+    node, fast = with_twin(
+        neuron.ILIFNode(tau, threshold, counter, detach_reset, step_mode, store_v_seq)
+    )
+    assert acceleration_report(fast)[0].replaced
+    x = 4 * eighths(4, 2, 3, 5, device=device)
+    if not uses_triton(x) or step_mode == "m" or tau == 2:  # which multiplies by 1 / tau
+        assert_same(node, fast, x)
+    if step_mode == "m":
+        assert torch.equal(freeze(fast, x)(x), from_rest(node, x))
+
+
+@pytest.mark.parametrize("v_reset", [None, 0.0])
+def test_learned_thresholds_and_leaks_by_channel(real_device, v_reset):
+    node = neuron.ParametricLIFNode(v_reset=v_reset, step_mode="m")
+    node.v_threshold = torch.nn.Parameter(torch.tensor([[0.25], [0.5], [1.0]]))
+    node.w = torch.nn.Parameter(torch.zeros(3, 1))
+    node, fast = with_twin(node.to(real_device))
+    assert acceleration_report(fast)[0].replaced
+    assert_same(node, fast, 2 * eighths(4, 2, 3, 5, device=real_device))
+
+
 def test_integers_as_constants():
     node, fast = with_twin(neuron.LIFNode(step_mode="m"))
     node.v_threshold, node.tau, node.v_reset = 2.0, 4.0, -1.0
@@ -120,7 +152,7 @@ def test_later_changes_take_effect():
         lambda n: setattr(n, "step_mode", "s"),
         lambda n: n.set_reset_value("v", 0.5),
         lambda n: n.surrogate_function.set_spiking_mode(False),
-        lambda n: setattr(n, "surrogate_function", surrogate.SoftSign()),
+        lambda n: setattr(n, "surrogate_function", surrogate.Erf()),
     ):
         change(node), change(fast)
         assert_same(node, fast, x)
@@ -137,13 +169,13 @@ def test_what_is_left_and_why():
 
     patched, learned = neuron.IFNode(), neuron.IFNode()
     patched.single_step_forward = torch.relu
-    learned.v_threshold = torch.nn.Parameter(torch.ones(()))
-    soft = neuron.IFNode(surrogate_function=surrogate.SoftSign())
+    learned.v_reset = torch.nn.Parameter(torch.zeros(()))
+    soft = neuron.IFNode(surrogate_function=surrogate.Erf())
     model = torch.nn.Sequential(Own(), Preset(), patched, learned, soft, neuron.QIFNode())
     model, fast = with_twin(model)
     report = acceleration_report(fast)
     assert [row.replaced for row in report] == [False, True, False, False, False, False]
-    for words in ("1 of 6 layers", "own dynamics", "was replaced", "single number", "SoftSign"):
+    for words in ("1 of 6 layers", "own dynamics", "was replaced", "single number", "Erf"):
         assert words in str(report)
     assert type(fast[0]) is Own
     x = eighths(2, 3)

@@ -42,22 +42,23 @@ def each_step(cell, x):
     mem, outputs = cell.init_leaky(), []
     for current in x:
         spikes, mem = cell(current, mem)
-        outputs += [spikes, mem]
+        outputs += [spikes, mem, cell.reset + 0 * mem]
     return outputs
 
 
 @given(
     reset=st.sampled_from(["subtract", "zero", "none"]), delay=st.booleans(), learn=st.booleans(),
-    sigmoid=st.booleans(), threshold=st.sampled_from([1, 0.5, torch.tensor([0.25, 0.5, 1.0])]),
+    surrogate=st.sampled_from(["atan", "sigmoid", "fast_sigmoid"]),
+    threshold=st.sampled_from([1, 0.5, torch.tensor([0.25, 0.5, 1.0])]),
 )  # fmt: skip
-def test_leaky(snn, real_device, reset, delay, learn, sigmoid, threshold):
+def test_leaky(snn, device, reset, delay, learn, surrogate, threshold):
     cell = snn.Leaky(
-        0.5, threshold, snn.surrogate.sigmoid(5) if sigmoid else None, learn_beta=learn,
+        0.5, threshold, getattr(snn.surrogate, surrogate)(5), learn_beta=learn,
         learn_threshold=learn and not isinstance(threshold, int), reset_mechanism=reset,
         reset_delay=delay,
     )  # fmt: skip
     # Eighths often land exactly on the threshold, where it must not fire.
-    assert_same(cell.to(real_device), eighths(5, 20, 3, device=real_device), each_step)
+    assert_same(cell.to(device), eighths(5, 20, 3, device=device), each_step)
 
 
 class Tutorial(nn.Module):
@@ -92,7 +93,7 @@ def test_a_convolutional_snntorch_model(snn, real_device):
 
 
 def test_snntorch_neurons_that_are_left(snn):
-    cells = snn.Leaky(0.5, spike_grad=snn.surrogate.fast_sigmoid()), snn.Synaptic(0.5, 0.5)
+    cells = snn.Leaky(0.5, spike_grad=snn.surrogate.triangular()), snn.Synaptic(0.5, 0.5)
     report = acceleration_report(accelerate(nn.ModuleList(cells)))
     assert [row.replaced for row in report] == [False, False]
     assert "surrogate" in report[0].why

@@ -92,26 +92,65 @@ def test_nothing_overflows(precision, sign):
 
 
 class Levels(tnn.Module):
-    def __init__(self, conv, most):
-        super().__init__()
-        self.conv, self.most = conv, most
+    """Integer spikes in units of `unit`, then a layer with a shortcut, and perhaps a neuron."""
 
-    def forward(self, x):
-        return self.conv(x.clamp(0, self.most).round())
+    def __init__(self, conv, most, unit, neuron):
+        super().__init__()
+        self.conv, self.most, self.unit, self.neuron = conv, most, unit, neuron
+        self.norm = nn.SeBN(conv.out_channels, 2, eps=0)
+        self.norm.weight.copy_(eighths(2, conv.out_channels))
+
+    def forward(self, x, shortcut):
+        spikes = x.clamp(0, self.most).round() * self.unit
+        currents = self.conv(spikes.flatten(0, 1)).unflatten(0, x.shape[:2])
+        return self.neuron(self.norm(currents) + shortcut)
 
 
 @pytest.mark.parametrize("precision", ["fp32", *LARGEST])
-@pytest.mark.parametrize(("inputs", "most"), [(5, 3), (48, 4), (70, 7)])
-def test_small_whole_numbers(precision, inputs, most, monkeypatch):
+@given(
+    widths=st.sampled_from([(5, 21), (48, 64), (70, 130)]), most=st.sampled_from([3, 4, 7, 127]),
+    unit=st.sampled_from([1, 0.25]), kernel=st.sampled_from([1, 3, 5]), stride=st.integers(1, 2),
+    depthwise=st.booleans(), fires=st.booleans(), rate=st.sampled_from([0.1, 1]),
+)  # fmt: skip
+def test_small_whole_numbers(precision, widths, most, unit, kernel, stride, depthwise, fires, rate):
+    inputs, outputs = widths
+    conv = tnn.Conv2d(inputs, outputs, kernel, stride, 1)
+    if depthwise:
+        conv = tnn.Conv2d(inputs, inputs, kernel + 2, 1, 2, groups=inputs)
+    model = Levels(with_integers(conv, precision), most, unit, nn.IF() if fires else tnn.Identity())
+
+    def operands(*sides):
+        x = (most + 2) * torch.rand(2, 2, inputs, *sides) * random_spikes(inputs, *sides, rate=rate)
+        return x, eighths(2, *conv(x[0]).shape)
+
+    frozen = freeze(model.eval(), operands(5, 5), precision)
+    multiplies = depthwise or precision != "fp32"
+    assert layers(frozen)[0].source == (
+        "levels" if multiplies else "integers" if most < 8 else "floats"
+    )
+    x = operands(9, 37)
+    assert_equal(frozen(*x), by_reference(model, *x))
+    assert_equal(frozen.stream()(*x), by_reference(model, *x))
+
+
+class Sum(tnn.Module):
+    def __init__(self, conv):
+        super().__init__()
+        self.conv, self.fire = conv, nn.IF()
+
+    def forward(self, x):
+        total = self.fire(x) + self.fire(-x) + self.fire(2 * x)
+        return self.conv(total.flatten(0, 1))
+
+
+@pytest.mark.parametrize("precision", ["fp32", *LARGEST])
+def test_short_sums_of_spikes_stay_in_bits(precision, monkeypatch):
     if uwkernels.backends.native().__name__.endswith("baseline"):
         monkeypatch.undo()  # SSE2 has no lookups, and so adds digit by digit
-    model = Levels(with_integers(tnn.Conv2d(inputs, 21, 3, 2, 1), precision), most)
-    frozen, x = (
-        freeze(model, torch.rand(1, inputs, 4, 4), precision),
-        8 * torch.rand(2, inputs, 9, 37),
-    )
-    assert layers(frozen)[0].source == "integers"
-    assert_equal(frozen(x), model(x))
+    model, x = Sum(with_integers(tnn.Conv2d(48, 21, 3), precision)), eighths(3, 2, 48, 9, 20)
+    frozen = freeze(model, x, precision)
+    assert layers(frozen)[-1].digits == 2
+    assert_equal(frozen(x), by_reference(model, x))
 
 
 class Everything(tnn.Module):

@@ -11,7 +11,7 @@ from uwkernels.ops.spike_conv.checks import make_geometry
 
 
 def assert_fires_as_the_reference(x, weight, stride, padding, neuron, steps):
-    shape, rule = make_geometry(weight, stride, padding, 1, 1), neuron.rule()
+    shape, rule = make_geometry(weight, stride, padding, 1, 1), neuron.constants().rule
     scale, shift = eighths(2, len(x), shape.out_channels, device=x.device)
     expected = reference.encode(x, weight, scale, shift, shape, rule, steps)
     actual = encode(x, weight, arrange(weight), scale, shift, list(shape), list(rule), steps)

@@ -130,7 +130,9 @@ def test_int8_that_fills_a_cuda_device(inputs, outputs):
     spikes, neuron = random_spikes(4, 8, inputs, 96, 80, device="cuda"), nn.IF(threshold=300)
     sums = F.conv2d(spikes.flatten(0, 1).double(), weight.double(), padding=1).unflatten(0, (4, 8))
     expected = ops.pack_spikes(neuron(sums.round().float()))
-    assert torch.equal(int8_conv(weight, rule=neuron.rule())(spikes).words, expected.words)
+    assert torch.equal(
+        int8_conv(weight, rule=neuron.constants().rule)(spikes).words, expected.words
+    )
 
 
 @pytest.mark.parametrize(("stride", "padding"), [(1, 1), (2, 1), (3, 0)])

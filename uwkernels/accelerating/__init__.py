@@ -4,12 +4,13 @@ from typing import TypeVar
 
 from torch import nn
 
-from uwkernels.accelerating.patching import is_accelerated, patch_of, unpatch
+from uwkernels.accelerating.declaring import declare
+from uwkernels.accelerating.patching import patch_of, unpatch
 from uwkernels.accelerating.report import acceleration_report
 from uwkernels.accelerating.strides import LayoutSource, guard_strides, read_potentials_plainly
-from uwkernels.accelerating.survey import has_neurons, survey
+from uwkernels.accelerating.survey import survey
 
-__all__ = ["accelerate", "acceleration_report", "restore"]
+__all__ = ["accelerate", "acceleration_report", "declare", "restore"]
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -21,16 +22,15 @@ def accelerate(model: Model) -> Model:
     `acceleration_report(model)` tells what was replaced, what was not, and why.
     """
     _check("accelerate", model)
-    swap_layers(model, has_neurons(model))
+    swap_layers(model)
     if any(isinstance(patch_of(module), LayoutSource) for module in model.modules()):
         guard_strides(model)
     return model
 
 
-def swap_layers(model: nn.Module, spiking: bool) -> None:
-    """Convolutions, norms and linear layers are swapped only where the model is `spiking`."""
-    for _, module, kind, obstacle in survey(model, spiking):
-        if obstacle is None and not is_accelerated(module):
+def swap_layers(model: nn.Module) -> None:
+    for _, module, kind, obstacle in survey(model):
+        if kind is not None and obstacle is None and type(patch_of(module)) is not kind:
             unpatch(module)
             kind(module).attach()
 

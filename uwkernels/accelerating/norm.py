@@ -3,23 +3,26 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from uwkernels.accelerating.patching import Accelerated, suits_kernels
+from uwkernels.accelerating.patching import Accelerated, is_small, suits_kernels
 from uwkernels.accelerating.recognising import takes_steps
-from uwkernels.accelerating.strides import reshaped
+from uwkernels.ops.layout import reshaped
 from uwkernels.ops.sebn import sebn
+
+_RANKS = {"BatchNorm1d": (2, 3), "BatchNorm2d": (4,), "BatchNorm3d": (5,)}  # of their inputs
 
 
 def _row(table: Tensor | None) -> Tensor | None:
     return None if table is None else table[None]
 
 
-def _serves(norm: Any, x: Any) -> bool:
-    if not suits_kernels(x):
+def _serves(norm: Any, x: Any, ranks: tuple[int, ...]) -> bool:
+    if not suits_kernels(x) or is_small(x, x.numel()) or BatchNorm.obstacle(norm):
         return False
-    fits = x.ndim == 4 + takes_steps(norm) and x.shape[-3] == norm.num_features
-    return fits and x.numel() > norm.num_features and not BatchNorm.obstacle(norm)
+    steps = takes_steps(norm)
+    fits = x.ndim - steps in ranks and x.shape[1 + steps] == norm.num_features
+    return fits and x.numel() > norm.num_features
 
 
 def _train(norm: Any, maps: Tensor) -> Tensor:
@@ -33,9 +36,13 @@ def _train(norm: Any, maps: Tensor) -> Tensor:
 
 
 class BatchNorm(Accelerated):
-    family = ("torch.BatchNorm2d",)
-    known = ("torch.BatchNorm2d", "spikingjelly.BatchNorm2d")
+    family = tuple(f"torch.{name}" for name in _RANKS)
+    known = (*family, *(f"spikingjelly.{name}" for name in _RANKS))
     effect = "in SeBN's kernels"
+
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        self._ranks = next(r for name, r in _RANKS.items() if isinstance(module, getattr(nn, name)))
 
     @staticmethod
     def obstacle(module: Any) -> str | None:
@@ -44,9 +51,9 @@ class BatchNorm(Accelerated):
 
     def run(self, x: Any) -> Any:
         norm = self.module
-        if not _serves(norm, x):
+        if not _serves(norm, x, self._ranks):
             return NotImplemented
-        maps = x.reshape(1, -1, *x.shape[-3:])
+        maps = (x.flatten(0, 1) if takes_steps(norm) else x).unsqueeze(0)
         if norm.training:
             y = _train(norm, maps)
         else:

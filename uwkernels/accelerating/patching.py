@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from uwkernels.backends import uses_reference
 
 ATTRIBUTE = "_uwkernels_patch"
+FEW_ELEMENTS = 100_000
 
 
 class Patch:
@@ -52,8 +53,12 @@ class Patch:
             return any(argument is self for argument in value.args)
         return value is self or (isinstance(value, MethodType) and value.__self__ is self)
 
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The result, or `NotImplemented` if the module's own code must run."""
+        return self.run(args[0]) if len(args) == 1 and not kwargs else NotImplemented
+
     def run(self, x: Any) -> Any:
-        """The result for a call with one positional argument, or `NotImplemented`."""
+        """The same for a call with one positional argument."""
         return NotImplemented
 
     def own_forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -106,7 +111,7 @@ def _call(patch: Patch, /, *args: Any, **kwargs: Any) -> Any:
     shields = patch.contiguous_outputs and not any(map(is_channels_last, tree_leaves(args)))
     if patch.contiguous_inputs:
         args, kwargs = contiguous((args, kwargs))
-    result = patch.run(args[0]) if len(args) == 1 and not kwargs else NotImplemented
+    result = patch.call(args, kwargs)
     if result is NotImplemented:
         result = patch.own_forward(*args, **kwargs)
     return contiguous(result) if shields else result
@@ -116,7 +121,7 @@ class Accelerated(Patch):
     """A patch that gives one kind of layer our kernels."""
 
     family: tuple[str, ...]  # the lineages that this kind answers for, known to it or not
-    known: tuple[str, ...]  # the origins whose behaviour it reproduces
+    known: tuple[str, ...] = ()  # the origins whose behaviour it reproduces; by default, any
     effect: str  # for the report
 
     @staticmethod
@@ -143,11 +148,20 @@ def is_channels_last(x: Any) -> bool:
     return isinstance(x, Tensor) and x.ndim in (4, 5) and x.stride(-3) == 1 and x.shape[-3] > 1
 
 
+def may_be_ours(x: Any) -> bool:
+    """Whether it is laid out as our convolutions leave their maps, or a `Conv1d` its tokens."""
+    if not isinstance(x, Tensor) or x.ndim < 3 or x.layout != torch.strided or x.is_nested:
+        return False
+    return not x.is_contiguous() and (x.stride(-2) == 1 or x.stride(-3) == 1)
+
+
 def contiguous(value: Any) -> Any:
     """`value` without channels-last maps; the very same object if it has none."""
-    if not any(map(is_channels_last, tree_leaves(value))):
+    if isinstance(value, Tensor):
+        return value.contiguous() if may_be_ours(value) else value
+    if not any(map(may_be_ours, tree_leaves(value))):
         return value
-    return tree_map_only(Tensor, lambda x: x.contiguous() if is_channels_last(x) else x, value)
+    return tree_map_only(Tensor, contiguous, value)
 
 
 def _operations_are_watched() -> bool:
@@ -158,6 +172,11 @@ def _operations_are_watched() -> bool:
         return True
     modes = _get_current_function_mode_stack()  # torch's own include the default device
     return any(type(mode).__module__.partition(".")[0] != "torch" for mode in modes)
+
+
+def is_small(x: Tensor, elements: int) -> bool:
+    """Whether PyTorch would do the work on so many elements before a call of ours has begun."""
+    return x.is_cpu and not torch.compiler.is_compiling() and elements < FEW_ELEMENTS
 
 
 def suits_kernels(x: Any) -> bool:

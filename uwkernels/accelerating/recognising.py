@@ -1,5 +1,6 @@
 """Recognising a module without importing its library."""
 
+from types import CodeType
 from typing import Any
 
 from torch import nn
@@ -36,6 +37,12 @@ def origin(module: nn.Module) -> str | None:
         for cls in type(module).__mro__
         if any(_is_code(value) and name not in _HARMLESS for name, value in vars(cls).items())
     )
+
+
+def names_in(code: CodeType) -> set[str]:
+    """The globals and attributes that a function's code mentions."""
+    nested = (names_in(value) for value in code.co_consts if isinstance(value, CodeType))
+    return set(code.co_names).union(*nested)
 
 
 def takes_steps(layer: nn.Module) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import nn
 
 from uwkernels.accelerating.patching import is_accelerated
-from uwkernels.accelerating.survey import has_neurons, survey
+from uwkernels.accelerating.survey import survey
 
 
 class Row(NamedTuple):
@@ -27,10 +27,11 @@ class Report(list[Row]):
 
 
 def acceleration_report(model: nn.Module) -> Report:
-    """A row for each neuron, convolution, batch norm and linear layer, as it is now. Print it."""
+    """A row for each layer that does work, as it is now. Print it."""
     report = Report()
-    for name, module, kind, obstacle in survey(model, has_neurons(model)):
+    for name, module, kind, obstacle in survey(model):
         if obstacle is None and not is_accelerated(module):
             obstacle = "accelerate has not been called on it"
-        report.append(Row(name, type(module).__name__, obstacle is None, obstacle or kind.effect))
+        why = obstacle or (kind.effect if kind else "")
+        report.append(Row(name, type(module).__name__, obstacle is None, why))
     return report

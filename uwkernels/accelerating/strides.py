@@ -1,12 +1,10 @@
 """Maps travel channels-last, on which `Tensor.view` can fail. Code that may call it is shielded."""
 
 import inspect
-from collections.abc import Sequence
-from types import CodeType
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules import module as every_module
 
 from uwkernels.accelerating.patching import (
@@ -16,9 +14,10 @@ from uwkernels.accelerating.patching import (
     detached,
     is_accelerated,
     is_channels_last,
+    may_be_ours,
     patch_of,
 )
-from uwkernels.accelerating.recognising import lineage
+from uwkernels.accelerating.recognising import lineage, names_in
 
 _NEEDS_STRIDES = {"view", "view_as", "as_strided", "data_ptr"}
 _TRUSTED = ("torch", "uwkernels")
@@ -50,18 +49,20 @@ class LayoutSource(Accelerated):
         super().__init__(module)
         self.hooks = HookTables.of(module)
 
-    def convolve(self, x: Any) -> Any:
+    def compute(self, x: Any, channels_last: bool) -> Any:
+        """The result, best in that layout; or `NotImplemented`."""
         raise NotImplementedError
 
     def run(self, x: Any) -> Any:
         if torch.compiler.is_compiling():  # which would guard on every table, for every layer
-            result = self.convolve(x)
+            result = self.compute(x, True)
             return contiguous(result) if self.module._forward_hooks else result
         everywhere = every_module._global_backward_hooks, every_module._global_backward_pre_hooks
         if torch.is_grad_enabled() and (any(everywhere) or any(self.hooks.backward)):
             return NotImplemented
-        result = self.convolve(x)
-        return contiguous(result) if self._is_watched() and not is_channels_last(x) else result
+        is_shielded = (self.contiguous_outputs or self._is_watched()) and not is_channels_last(x)
+        result = self.compute(x, not is_shielded)
+        return contiguous(result) if is_shielded else result
 
     def _is_watched(self) -> bool:
         if every_module._global_forward_hooks or every_module._global_forward_pre_hooks:
@@ -75,7 +76,7 @@ class _Potentials(dict[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         value = super().__getitem__(name)
-        if is_channels_last(value):
+        if may_be_ours(value):
             with torch.set_grad_enabled(value.requires_grad):
                 value = self[name] = value.contiguous()
         return value
@@ -87,11 +88,6 @@ class _Potentials(dict[str, Any]):
 def read_potentials_plainly(module: nn.Module) -> None:
     if isinstance(memories := vars(module).get("_memories"), _Potentials):
         vars(module)["_memories"] = {name: memories[name] for name in memories}
-
-
-def _names(code: CodeType) -> set[str]:
-    nested = (_names(value) for value in code.co_consts if isinstance(value, CodeType))
-    return set(code.co_names).union(*nested)
 
 
 def _package(thing: Any) -> str:
@@ -116,7 +112,7 @@ def _needs_strides(module: nn.Module) -> bool:
         if not inspect.isfunction(function) or function in seen or _package(function) in _TRUSTED:
             continue
         seen.add(function)
-        names = _names(function.__code__)
+        names = names_in(function.__code__)
         if names & _NEEDS_STRIDES:
             return True
         named = [function.__globals__.get(name) for name in names]
@@ -157,11 +153,3 @@ def _patched(module: nn.Module) -> Patch:
         patch = Patch(module)
         patch.attach()
     return patch
-
-
-def reshaped(result: Tensor, shape: Sequence[int]) -> Tensor:
-    """An op's own result in another shape, which autograd does not take for a view.
-
-    On a view, `detach_` fails, and `+=` costs copies and the layout in the backward pass.
-    """
-    return torch.ops.aten._unsafe_view(result, shape)

@@ -3,15 +3,19 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from uwkernels.accelerating.patching import Accelerated, suits_kernels
+from uwkernels.accelerating.patching import Accelerated, is_small, suits_kernels
 from uwkernels.accelerating.recognising import takes_steps
-from uwkernels.accelerating.strides import LayoutSource, reshaped
+from uwkernels.accelerating.strides import LayoutSource
 from uwkernels.backends import uses_triton
 from uwkernels.ops.checked_conv import checked_conv2d
-from uwkernels.ops.geometry import layer_geometry
-from uwkernels.ops.layout import in_layout
+from uwkernels.ops.checked_conv.dense import FEW_ROWS
+from uwkernels.ops.dense_conv import depthwise
+from uwkernels.ops.geometry import Geometry, layer_geometry
+from uwkernels.ops.layout import in_layout, reshaped
+
+_MULTIPLY_ADDS = 128  # that take as long as one element does in a neuron or a norm
 
 
 def _serves(x: Any, weight: Tensor) -> bool:
@@ -20,30 +24,62 @@ def _serves(x: Any, weight: Tensor) -> bool:
     return x.dtype == weight.dtype or torch.is_autocast_enabled(x.device.type)
 
 
+def repays_checking(maps: Tensor, weight: Tensor, shape: Geometry) -> bool:
+    """Whether `checked_conv2d` should take these maps. For a misfit, the layer raises its error."""
+    if not _serves(maps, weight) or maps.shape[2] != shape.in_channels:
+        return False
+    steps, images, channels, height, width = shape.output_shape(maps.movedim(2, -1))
+    if min(height, width) < 1:
+        return False
+    outputs = steps * images * channels * height * width
+    return not is_small(
+        maps, outputs * (_MULTIPLY_ADDS + shape.taps * shape.group_in) // (2 * _MULTIPLY_ADDS)
+    )
+
+
 class Conv(LayoutSource):
-    family = ("torch.Conv2d",)
-    known = ("torch.Conv2d", "spikingjelly.Conv2d")
+    family = ("torch.Conv1d", "torch.Conv2d")
+    known = (*family, "spikingjelly.Conv1d", "spikingjelly.Conv2d")
     effect = "channels-last; on a CPU, event-driven whenever its input is spikes"
 
     @staticmethod
     def obstacle(module: Any) -> str | None:
-        if layer_geometry(module) is None:
+        if isinstance(module.weight, nn.parameter.UninitializedParameter):
+            return "it has no weights yet"
+        shape = layer_geometry(module)
+        if shape is None:
             return "it does not pad both sides alike with zeros"
-        return "it is depthwise" if module.groups == module.in_channels > 1 else None
+        if module.groups == module.in_channels > 1 and not depthwise.has_kernel(shape):
+            return "it is depthwise, and not of 3x3 to 9x9 at stride 1"
+        return None
 
-    def convolve(self, x: Any) -> Any:
+    def compute(self, x: Any, channels_last: bool) -> Any:
         conv = self.module
-        shape, steps = layer_geometry(conv), takes_steps(conv)
-        if shape is None or not _serves(x, conv.weight) or x.ndim != 4 + steps:
+        shape, steps, weight = layer_geometry(conv), takes_steps(conv), conv.weight
+        if shape is None or not isinstance(x, Tensor) or x.ndim != weight.ndim + steps:
+            return NotImplemented
+        has_rows = weight.ndim == 4
+        if not suits_kernels(x):
             return NotImplemented
         maps = x if steps else x.unsqueeze(0)
-        if maps.shape[2] != shape.in_channels or min(shape.output_shape(maps.movedim(2, -1))) < 1:
-            return NotImplemented  # so that the layer raises its own error
+        maps = maps if has_rows else maps.unsqueeze(3)
+        if not repays_checking(maps, weight, shape):
+            return NotImplemented
         if uses_triton(x):  # the host would have to wait to learn what the input is
+            if not has_rows or shape.is_depthwise:
+                return NotImplemented
             maps = in_layout(maps, True)
             return self.own_forward(maps if steps else maps.squeeze(0))
-        out = checked_conv2d(maps, conv.weight, conv.bias, shape)
-        return out if steps else reshaped(out, out.shape[1:])
+        if shape.groups == shape.in_channels > 1 and not depthwise.suits(x, shape):
+            return NotImplemented
+        out = checked_conv2d(
+            maps, weight if has_rows else weight.unsqueeze(2), conv.bias, shape, channels_last
+        )
+        if steps and has_rows:
+            return out
+        return reshaped(
+            out, (*x.shape[: 1 + steps], shape.out_channels, *out.shape[4 - has_rows :])
+        )
 
 
 class Linear(Accelerated):
@@ -51,11 +87,17 @@ class Linear(Accelerated):
     effect = "on a CPU, event-driven whenever its input is spikes"
 
     def run(self, x: Any) -> Any:
-        linear, shape = self.module, layer_geometry(self.module)
-        if shape is None or not _serves(x, linear.weight) or uses_triton(x):
+        linear = self.module
+        outputs, inputs = (weight := linear.weight).shape
+        if not _serves(x, weight) or uses_triton(x) or x.shape[-1:] != (inputs,):
             return NotImplemented
-        if x.shape[-1:] != (shape.in_channels,):
-            return NotImplemented  # so that the layer raises its own error
-        maps = x.reshape(1, -1, shape.in_channels, 1, 1)
-        out = checked_conv2d(maps, linear.weight[:, :, None, None], linear.bias, shape)
-        return reshaped(out, (*x.shape[:-1], shape.out_channels))
+        if x.numel() < FEW_ROWS * inputs or not outputs:
+            return NotImplemented
+        maps, shape = (
+            x.reshape(1, -1, inputs, 1, 1),
+            Geometry(inputs, outputs, 1, 1, 1, 1, 0, 0, 1, 1, 1),
+        )
+        if not repays_checking(maps, weight, shape):
+            return NotImplemented
+        out = checked_conv2d(maps, weight[:, :, None, None], linear.bias, shape)
+        return reshaped(out, (*x.shape[:-1], outputs))

@@ -11,7 +11,7 @@ from torch import nn
 
 from uwkernels.freezing.capture.source import Source
 from uwkernels.freezing.frozen import Frozen
-from uwkernels.freezing.passes.integers import LARGEST_WEIGHT, is_event_driven
+from uwkernels.freezing.passes.integers import LARGEST_WEIGHT, is_fed_spikes
 from uwkernels.freezing.program.steps import Call
 from uwkernels.freezing.program.trees import leaves
 from uwkernels.freezing.variant import PRECISIONS, Variant
@@ -45,7 +45,7 @@ def freeze(model: nn.Module, example: Any, precision: str = "fp32") -> Frozen:
         source = Source(model, call)
     variant = Variant.of(source, call, precision)
     steps = variant.program.steps if variant.program else []
-    if precision in LARGEST_WEIGHT and not any(map(is_event_driven, steps)):
+    if precision in LARGEST_WEIGHT and not any(map(is_fed_spikes, steps)):
         cause = f"runs as it is, for {variant.reason}" if variant.reason else "has none"
         raise ValueError(
             f"freeze: {precision} is for convolutions whose input is spikes, and this model {cause}"

@@ -11,6 +11,7 @@ _BOOKKEEPING = ("size", "expect", "regroup", "identity")
 _SOURCES = {
     "spikes": "event-driven convolution",
     "integers": "event-driven convolution of small whole numbers",
+    "levels": "dense convolution of small whole numbers",
     "floats": "dense convolution",
 }
 

@@ -1,5 +1,6 @@
 """One way to run a frozen model, which serves the calls that make the same decisions."""
 
+import functools
 from typing import Any
 
 import torch
@@ -7,7 +8,6 @@ from torch import Tensor, nn
 
 from uwkernels.accelerating import swap_layers
 from uwkernels.accelerating.strides import guard_strides
-from uwkernels.accelerating.survey import has_neurons
 from uwkernels.freezing.capture import Uncapturable, capture
 from uwkernels.freezing.capture.snapshot import Snapshot
 from uwkernels.freezing.capture.source import Source
@@ -33,7 +33,8 @@ PRECISIONS = {
 
 
 def optimise(program: Program, precision: str) -> Program:
-    for rewrite in (unstack, fuse, pack_spikes):
+    fuse_for_precision = functools.partial(fuse, has_integer_weights=precision in LARGEST_WEIGHT)
+    for rewrite in (unstack, fuse_for_precision, pack_spikes):
         program = rewrite(drop_unused(program))
     program = drop_unused(program)
     return schedule(quantise(program, precision) if precision in LARGEST_WEIGHT else program)
@@ -57,7 +58,7 @@ class Variant:
             with source.lock:
                 for module in self._modules:
                     if not isinstance(module, torch.jit.ScriptModule):
-                        swap_layers(module, has_neurons(source.model))
+                        swap_layers(module)
                         guard_strides(module)
 
     @classmethod

@@ -6,14 +6,14 @@ from torch import Tensor, nn
 
 from uwkernels.backends import uses_reference
 from uwkernels.nn.hooks import runs_as
-from uwkernels.nn.neuron import IF
+from uwkernels.nn.neuron import IF, Neuron
 from uwkernels.nn.sebn import SeBN
 from uwkernels.ops import PackedSpikes, pack_spikes
 from uwkernels.ops.checks import as_size
 
 
 class _NormThenFire(nn.Module):
-    def __init__(self, norm: SeBN, neuron: IF, repeat: int = 1) -> None:
+    def __init__(self, norm: SeBN, neuron: Neuron, repeat: int = 1) -> None:
         super().__init__()
         repeat = as_size("NormFire", "repeat", repeat)
         if repeat > 1 and norm.time_steps != 1:
@@ -37,13 +37,15 @@ class NormFire(_NormThenFire):
     With `packed`, the kernels return `PackedSpikes`, which still train, and write no floats.
     """
 
-    def __init__(self, norm: SeBN, neuron: IF, repeat: int = 1, packed: bool = False) -> None:
+    def __init__(self, norm: SeBN, neuron: Neuron, repeat: int = 1, packed: bool = False) -> None:
         super().__init__(norm, neuron, repeat)
         self.packed = packed
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Any:
         if runs_as(self.norm, SeBN) and runs_as(self.neuron, IF):
-            return self.norm.fused(x, self.neuron.rule(), shortcut, self.repeat, self.packed)
+            constants = self.neuron.constants()
+            if not constants.has_tensors:
+                return self.norm.fused(x, constants.rule, shortcut, self.repeat, self.packed)
         spikes = super().forward(x, shortcut)  # a hook, or a subclass's own code, must run
         if self.packed and not uses_reference(x):
             return PackedSpikes(

@@ -30,6 +30,13 @@ class SpikeConv2d(nn.Conv2d):
         return ops.spike_conv2d(spikes, self.weight, self.bias, *options)  # type: ignore[arg-type]
 
 
+class SpikeLinear(nn.Linear):
+    """`nn.Linear` for float, bool or packed spikes, with the same state dict."""
+
+    def forward(self, spikes: Tensor | ops.PackedSpikes) -> Tensor:
+        return ops.spike_linear(spikes, self.weight, self.bias)
+
+
 class SpikeDenoiser(nn.Module):
     """`ops.spike_denoise` in evaluation. In training, spikes pass unchanged."""
 

@@ -71,16 +71,22 @@ def named_padding(name: str, kernel: Sequence[int], dilation: Sequence[int]) -> 
 
 
 def layer_geometry(layer: Any) -> Geometry | None:
-    """That of a `Linear`, or of a `Conv2d` that pads both sides alike with zeros."""
+    """That of a `Linear`, or of a convolution that pads both sides alike with zeros.
+
+    A `Conv1d` works on maps of one row.
+    """
     outputs, inputs, *kernel = layer.weight.shape
     if not kernel:
         return Geometry(inputs, outputs, 1, 1, 1, 1, 0, 0, 1, 1, 1)
-    padding = layer.padding
+    stride, padding, dilation = layer.stride, layer.padding, layer.dilation
+    if len(kernel) == 1:
+        kernel, stride, dilation = [1, *kernel], (1, *stride), (1, *dilation)
+        padding = padding if isinstance(padding, str) else (0, *padding)
     if isinstance(padding, str):
-        padding = named_padding(padding, kernel, layer.dilation)
+        padding = named_padding(padding, kernel, dilation)
     if padding is None or layer.padding_mode != "zeros":
         return None
-    options = *layer.stride, *padding, *layer.dilation, layer.groups
+    options = *stride, *padding, *dilation, layer.groups
     return Geometry(inputs * layer.groups, outputs, *kernel, *options)  # type: ignore[call-arg]
 
 

@@ -38,6 +38,11 @@ def as_line(x: Tensor, channels_last: bool) -> Tensor:
     return line if line.stride(2) == 1 else line.contiguous()
 
 
+def as_images(x: Tensor) -> Tensor:
+    """Maps `[T, N, C, H, W]` as contiguous `[T * N, H, W, C]`: a view of channels-last ones."""
+    return x.movedim(2, -1).contiguous().flatten(0, 1)
+
+
 def as_table(x: Tensor | None, steps: int) -> Tensor | None:
     """`[1 or T, C]` as float32 `[T, C]`, with contiguous rows."""
     if x is None:
@@ -53,6 +58,14 @@ def _unit_stride(x: Tensor) -> Tensor:
 def in_layout(x: Tensor, channels_last: bool) -> Tensor:
     """`x` with the strides of `new_steps`, copied only if it must be."""
     return x.movedim(2, -1).contiguous().movedim(-1, 2) if channels_last else x.contiguous()
+
+
+def reshaped(result: Tensor, shape: Sequence[int]) -> Tensor:
+    """An op's own result in another shape, which autograd does not take for a view.
+
+    On a view, `detach_` fails, and `+=` costs copies and the layout in the backward pass.
+    """
+    return torch.ops.aten._unsafe_view(result, shape)
 
 
 def distinct_steps(x: Tensor) -> Tensor:

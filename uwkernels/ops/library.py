@@ -2,7 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import torch
@@ -20,6 +21,15 @@ class _Interception(threading.local):
 
 
 interception = _Interception()
+
+
+@contextmanager
+def without_interception() -> Iterator[None]:
+    handler, interception.handler = interception.handler, None
+    try:
+        yield
+    finally:
+        interception.handler = handler
 
 
 def capturable(function: Function) -> Function:

@@ -48,7 +48,7 @@ class Held {
 // A convolution's weights, in the order of each kernel that can add them.
 class Weights {
  public:
-  // One of `floats` and `integers` is given, as `conv::convolve` or `dense::encode` reads them.
+  // One of `floats` and `integers` is given, as the layer's kernel reads them.
   // `plain` is the integers in PyTorch's order, with `plain_shape`, or absent for no lookups.
   Weights(conv::GeometryValues shape, In floats, View<const std::int8_t> integers,
           conv::GeometryValues plain_shape, View<const std::int8_t> plain)

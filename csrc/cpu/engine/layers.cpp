@@ -56,7 +56,7 @@ Maps Plan::fire(const Layer& layer, const Maps& x, const std::optional<Maps>& sh
       return grid_of(memory.at<const float>(buffer), x, x.channels).repeated(steps);
     };
     neuron::fire(currents(from), {}, layer.scale.repeated(steps), layer.shift.repeated(steps),
-                 currents(added), *layer.rule, layer.thresholds, true, {},
+                 currents(added), *layer.rule, layer.thresholds, {}, true, {},
                  grid_of(memory.at<Word>(to), result, result.depth()), {});
   });
   return result;
@@ -76,11 +76,21 @@ Maps Plan::convolve(const Layer& layer, const std::vector<Maps>& digits,
     add_lookups(layer, std::move(*lookups), digits, added, result);
     return result;
   }
-  expect(digits.size() == 1, "spikes, where rows are faster than lookups");
-  const i64 from = whole(x), to = allocate(result);
+  const bool can_count =
+      layer.weights->floats && !conv::Geometry::from(layer.weights->shape).is_depthwise();
+  expect(digits.size() == 1 || can_count, "spikes, where rows are faster than lookups");
+  std::array<i64, kMostDigits> from{-1, -1, -1};
+  for (std::size_t place = 0; place < digits.size(); ++place) from[place] = whole(digits[place]);
+  for (const i64 buffer : {added, from[0], from[1], from[2]})  // past any copies that `whole` added
+    if (buffer >= 0) buffers_[buffer].last_step = steps_.size();
+  const i64 to = allocate(result);
   steps_.push_back([=, threads = threads_](const Memory& memory) {
     const Weights& weights = *layer.weights;
-    const auto words = rows_of(memory.at<const Word>(from), x, x.depth());
+    const auto digit = [&](int place) {
+      return rows_of(memory.at<const Word>(from[place]), x, x.depth());
+    };
+    const auto ones = digit(0), twos = digit(1), fours = digit(2);
+    const conv::Digits words{ones, twos, fours};
     const auto scale = layer.scale.repeated(x.steps), shift = layer.shift.repeated(x.steps);
     const auto shortcut = rows_of(memory.at<const float>(added), result, result.channels);
     if (layer.rule)
@@ -92,6 +102,41 @@ Maps Plan::convolve(const Layer& layer, const std::vector<Maps>& digits,
                      shortcut, true, grid_of(memory.at<float>(to), result, result.channels));
   });
   return result;
+}
+
+Maps Plan::multiply(const Layer& layer, const Maps& x, i64 most,
+                    const std::optional<Maps>& shortcut) {
+  expect(!x.is_packed && 0 < most && most <= 127, "floats, and numbers that fit in a byte");
+  Maps currents = convolved(layer, x, x.steps), rounded = x;
+  currents.is_packed = false;
+  const auto g = conv::Geometry::from(layer.weights->shape);
+  if (!g.is_depthwise()) {
+    rounded.channels = ceil_div(x.channels, 4);
+    const i64 from = whole(x), to = allocate(rounded);
+    steps_.push_back([=](const Memory& memory) {
+      dense::round_to_bytes(Held(memory.at<const float>(from), {x.pixels(), x.channels}), most,
+                            Held(memory.at<float>(to), {x.pixels(), rounded.channels}));
+    });
+  }
+  const i64 added = shortcut_buffer(shortcut, currents), from = whole(rounded),
+            to = allocate(currents);
+  steps_.push_back([=](const Memory& memory) {
+    const Held rows(memory.at<const float>(from),
+                    {x.steps * x.images, x.height, x.width, rounded.channels});
+    const auto scale = layer.scale.repeated(x.steps), shift = layer.shift.repeated(x.steps);
+    const dense::Currents out{.out = memory.at<float>(to),
+                              .channels = currents.channels,
+                              .step_pixels = currents.pixels() / x.steps,
+                              .scale = scale,
+                              .shift = shift,
+                              .shortcut = memory.at<const float>(added)};
+    if (g.is_depthwise())
+      dense::depthwise_conv(rows, layer.weights->floats, g.pad_h, most, out);
+    else
+      dense::byte_conv(rows, layer.weights->floats, layer.weights->shape, out);
+  });
+  if (!layer.rule) return currents;
+  return fire({nullptr, {}, {}, layer.rule, layer.thresholds}, currents, {}, x.steps);
 }
 
 void Plan::add_lookups(const Layer& layer, lookup::Convolution lookups, std::vector<Maps> digits,

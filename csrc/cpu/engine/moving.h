@@ -4,6 +4,7 @@
 #include <array>
 
 #include "bits.h"
+#include "cpu/core.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 
@@ -90,7 +91,7 @@ inline void upsample(const Word* from, Rows in, i64 factor, Word* to) {
   });
 }
 
-constexpr int kMostDigits = 3;
+using conv::kMostDigits;
 using Digits = std::array<Word*, kMostDigits>;  // null for those that are not needed
 
 // Packs the binary digits of round(clamp(x, 0, most)) for these pixels.
@@ -100,17 +101,8 @@ inline void round_to_digits(const float* x, i64 begin, i64 end, i64 channels, fl
   for (i64 pixel = begin; pixel < end; ++pixel)
     for (i64 word = 0; word < words; ++word) {
       Word bits[kMostDigits] = {};
-      for (i64 c = 32 * word; c < std::min(32 * word + 32, channels); c += kLanes) {
-        Vec value = load(x + pixel * channels + c, channels - c);
-        value = value > 0 ? value : Vec{};
-        // Adding 2^23 rounds half to even, and leaves the integer in the low bits.
-        const IntVec number = IntVec((value < most ? value : splat(most)) + 8388608.f);
-        UWK_UNROLL
-        for (int place = 0; place < kMostDigits; ++place) {
-          const Vec one_if_set = Vec(((number >> place & 1) != 0) & IntVec(splat(1)));
-          bits[place] |= bits_at_least(one_if_set, splat(1)) << c % 32;
-        }
-      }
+      for (i64 c = 32 * word; c < std::min(32 * word + 32, channels); c += kLanes)
+        add_digits(whole_numbers(load(x + pixel * channels + c, channels - c), most), c % 32, bits);
       UWK_UNROLL
       for (int place = 0; place < kMostDigits; ++place) {
         if (to[place]) to[place][pixel * words + word] = bits[place];

@@ -39,9 +39,11 @@ class Plan {
   // An encoder on the next input, which may have any strides. One step may drive `steps`.
   Maps encode(const Layer& layer, Shape shape, Shape strides, i64 steps);
 
-  // Of spikes, or of the binary digits of small whole numbers, which only lookups can add.
+  // Of spikes, or of the binary digits of small whole numbers.
   Maps convolve(const Layer& layer, const std::vector<Maps>& digits,
                 const std::optional<Maps>& shortcut);
+  // Of round(clamp(x, 0, most)), densely: in bytes, or depthwise.
+  Maps multiply(const Layer& layer, const Maps& x, i64 most, const std::optional<Maps>& shortcut);
   Maps fire(const Layer& layer, const Maps& x, const std::optional<Maps>& shortcut, i64 steps);
   Maps denoise(const Maps& spikes);
   Maps max_pool(const Maps& x, i64 size, i64 stride, i64 padding);

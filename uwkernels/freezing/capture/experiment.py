@@ -23,7 +23,7 @@ from uwkernels.freezing.program.trees import leaves, map_leaves, outline
 from uwkernels.freezing.runtime.operations import OPERATIONS, Unmet
 from uwkernels.freezing.runtime.runner import describe
 from uwkernels.ops import PackedSpikes
-from uwkernels.ops.library import interception
+from uwkernels.ops.library import interception, without_interception
 
 
 class _SameDraws(TorchFunctionMode):
@@ -119,19 +119,14 @@ class Experiment:
         if stand_in and (result := stand_in(*args, **kwargs)) is not NotImplemented:
             return result
         recorder, op = self._recording, f"ops.{function.__name__}"
-        interception.handler = None  # what it calls is its own affair
-        try:
-            with torch._C.DisableTorchFunction():
-                if recorder is None:
-                    return function(*args, **kwargs)
-                if op == "ops.fire":
-                    kwargs = kwargs | {"slot": self._slot(recorder, args[1])}
-                with recorder.paused():
-                    return recorder.call(
-                        op if op in OPERATIONS else "python", function, args, kwargs
-                    )
-        finally:
-            interception.handler = self
+        # What it calls is its own affair.
+        with without_interception(), torch._C.DisableTorchFunction():
+            if recorder is None:
+                return function(*args, **kwargs)
+            if op == "ops.fire":
+                kwargs = kwargs | {"slot": self._slot(recorder, args[1])}
+            with recorder.paused():
+                return recorder.call(op if op in OPERATIONS else "python", function, args, kwargs)
 
     def _slot(self, recorder: Recorder, potential: Any) -> Slot:
         """A neuron that goes on from its own potentials keeps its slot."""

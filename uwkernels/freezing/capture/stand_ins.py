@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from uwkernels import ops
 from uwkernels.accelerating import jelly
+from uwkernels.accelerating.declaring import Declaration, DeclaredNeuron, declaration_of
 from uwkernels.accelerating.recognising import origin
 from uwkernels.accelerating.survey import kind_of_layer
 from uwkernels.accelerating.wavelet import WaveletConv
@@ -16,15 +17,43 @@ from uwkernels.backends import uses_reference
 from uwkernels.freezing.program.layer import Neuron, norm_tables
 from uwkernels.freezing.runtime.operations import fire, scale_shift
 from uwkernels.nn import SeBN, WTConv2d
-from uwkernels.ops.neuron.rule import Rule, make_rule
+from uwkernels.ops.library import without_interception
+from uwkernels.ops.neuron.rule import Constants, Rule
 
 
-def _fire_from_rest(op: str, x: Tensor, rule: Rule) -> Tensor:
-    return fire(x, None, Neuron.of(rule))[0]
+def _fire_sequence(
+    op: str, x: Tensor, v: Tensor | None, constants: Constants, all_potentials: bool = False
+) -> tuple[Tensor, Tensor]:
+    spikes, potentials = fire(x, v, Neuron.of(constants), all_potentials)
+    return _normalised(spikes, constants.rule), potentials
 
 
-def _fire_sequence(op: str, x: Tensor, v: Any, all_potentials: bool, **constants: Any) -> Any:
-    return fire(x, v, Neuron.of(make_rule(op, **constants)), all_potentials)
+def _fire_from_rest(op: str, x: Tensor, constants: Constants) -> Tensor:
+    return _fire_sequence(op, x, None, constants)[0]
+
+
+def _normalised(spikes: Tensor, rule: Rule) -> Tensor:
+    return spikes / rule.levels if rule.normalize else spikes
+
+
+def _our_neuron(neuron: nn.Module, x: Tensor) -> Any:
+    """One without a memory is plain arithmetic, on any shape."""
+    rule, thresholds, _ = neuron.constants()  # type: ignore[operator]
+    if neuron.has_memory or not x.is_floating_point():
+        return type(neuron).forward(neuron, x)
+    if thresholds is not None or rule.threshold != 1:
+        x = x / (rule.threshold if thresholds is None else thresholds)
+    return _normalised(x.clamp(0, rule.levels).round(), rule)
+
+
+def _declared_neuron(module: nn.Module, declaration: Declaration, x: Tensor) -> Any:
+    if not (x.is_floating_point() and x.ndim and x.numel()):
+        return NotImplemented
+    if declaration.neuron.has_memory:
+        int(x.shape[0])  # so that another number of steps is recorded, and verified, anew
+    with torch._C.DisableTorchFunction(), without_interception():
+        declaration.verify(module, x)
+    return _our_neuron(declaration.neuron, x)
 
 
 def _sebn_and_fire(
@@ -39,8 +68,17 @@ def _sebn_and_fire(
         return y
     y = y if shortcut is None else y + shortcut
     y = y.expand(repeat, *[-1] * (y.ndim - 1)) if repeat > 1 else y
-    spikes = fire(y, None, Neuron.of(rule))[0]
+    spikes = _fire_from_rest("sebn", y, Constants(rule))
     return ops.pack_spikes(spikes) if packed and not uses_reference(x) else spikes
+
+
+def _spike_linear(spikes: Any, weight: Tensor, bias: Tensor | None = None) -> Any:
+    if isinstance(spikes, Tensor):
+        rows = spikes.reshape(1, -1, spikes.shape[-1], 1, 1)
+        out = ops.spike_conv2d(rows, weight[:, :, None, None], bias)
+        return out.reshape(*spikes.shape[:-1], len(weight))
+    rows = ops.unpack_spikes(spikes, weight.dtype).movedim(2, -1)
+    return torch.nn.functional.linear(rows, weight, bias).movedim(-1, 2)
 
 
 # For our own functions, by name.
@@ -48,12 +86,18 @@ FOR_OPS: dict[str, Callable[..., Any]] = {
     "fire_from_rest": _fire_from_rest,
     "fire_sequence": _fire_sequence,
     "sebn_and_fire": _sebn_and_fire,
+    "spike_linear": _spike_linear,
 }
 
 
 def stand_in_for(module: nn.Module) -> Callable[[Tensor], Any] | None:
     """What takes the place of its `forward` on one tensor, and may return `NotImplemented`."""
     kind = kind_of_layer(module)
+    if (declaration := declaration_of(module)) is not None:
+        is_trusted = origin(module) is not None and DeclaredNeuron.obstacle(module) is None
+        return partial(_declared_neuron, module, declaration) if is_trusted else None
+    if origin(module) == "uwkernels.ILIF":
+        return partial(_our_neuron, module)
     if kind is jelly.JellyNeuron and origin(module) in kind.known:
         return None if neuron_obstacle(module) else partial(_jelly_neuron, module)
     if kind is WaveletConv and not isinstance(module, WTConv2d):
@@ -78,7 +122,8 @@ def describes_its_forward(module: nn.Module, method: str) -> bool:
 
 def neuron_obstacle(node: Any) -> str | None:
     """Why one of SpikingJelly's known neurons must be recorded step by step."""
-    if reason := jelly.dynamics_obstacle(node):
+    facts = jelly.Node(node)
+    if (reason := facts.dynamics_obstacle(node)) or facts.is_integer:
         return reason
     # A surrogate shapes only the gradient, whatever its class, as long as it fires from 0 up.
     excess = torch.tensor([-9, -1e-6, 0, 1e-6, 0.6, 1.6, 9])
@@ -90,30 +135,26 @@ def neuron_obstacle(node: Any) -> str | None:
 
 
 def _jelly_neuron(node: Any, x: Tensor) -> Any:
-    in_steps, threshold, v = node.step_mode == "m", node.v_threshold, node._memories.get("v")
+    facts, v = jelly.Node(node), node._memories.get("v")
+    in_steps, constants = facts.takes_steps(node), facts.dynamics(node)
     if not x.is_floating_point() or x.ndim < 1 + in_steps:
         return NotImplemented
     currents = x if in_steps else x.unsqueeze(0)
-    if isinstance(v, Tensor) and v.shape != currents.shape[1:]:
+    if not jelly.fits(constants, v, currents):
         return NotImplemented
-    if isinstance(threshold, Tensor) and threshold.ndim >= currents.ndim:
-        return NotImplemented
-    rest = 0.0 if node.v_reset is None else float(node.v_reset)
-    neuron = Neuron(
-        threshold if isinstance(threshold, Tensor) else float(threshold),
-        rest,
-        soft_reset=node.v_reset is None,
-        tau=jelly.time_constant(node),
-        decay_input=getattr(node, "decay_input", True),
-    )
+    neuron, keeps_all = Neuron.of(constants), facts.keeps_all_potentials(node)
     if not isinstance(v, Tensor):
-        v = None if v == rest else torch.full(currents.shape[1:], v, dtype=x.dtype, device=x.device)
-    keeps_all = in_steps and bool(node.store_v_seq)
+        is_at_rest = v == neuron.rest
+        v = (
+            None
+            if is_at_rest
+            else torch.full(currents.shape[1:], v, dtype=x.dtype, device=x.device)
+        )
     spikes, potentials = fire(currents, v, neuron)
-    if keeps_all:  # apart, so that the first call is fused if nothing reads these
+    if keeps_all and in_steps:  # apart, so that the first call is fused if nothing reads these
         node.v_seq = fire(currents, v, neuron, True)[1]
     node.v = potentials
-    if node.store_v_seq and not in_steps and hasattr(node, "_append_v_seq"):
+    if keeps_all and not in_steps and hasattr(node, "_append_v_seq"):
         node._append_v_seq(potentials)
     return spikes if in_steps else spikes.squeeze(0)
 

@@ -41,7 +41,7 @@ class _Packer:
         if step.op == "layer":
             layer, x, *others = step.args
             x = self._as_bits(x) if layer.source == "spikes" else x
-            x = self._as_floats(x) if layer.source in ("floats", "none") else x
+            x = self._as_floats(x) if layer.source in ("levels", "floats", "none") else x
             step = replace(step, args=(layer, x, *map(self._as_floats, others)))
             if layer.neuron is not None:
                 self._bits.add(step.results[0])

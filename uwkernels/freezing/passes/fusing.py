@@ -4,6 +4,7 @@ Each such step becomes a layer. If it alone reads the layer before it, it takes 
 with one part more, and the shorter layer is left unread.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,17 +12,15 @@ import torch
 from torch import Tensor
 
 from uwkernels.freezing.passes import parts
+from uwkernels.freezing.passes.counts import Counts, counts_of, digits_of, source_for
 from uwkernels.freezing.passes.maps import Maps
-from uwkernels.freezing.passes.ranges import Range
 from uwkernels.freezing.passes.rows import Rows, equalities
-from uwkernels.freezing.passes.spike_maps import digits_of, on_spike_maps, unrounded
-from uwkernels.freezing.program.layer import Layer, Neuron, Slot
+from uwkernels.freezing.passes.spike_maps import on_spike_maps
+from uwkernels.freezing.program.layer import Layer, Neuron, Slot, Source
 from uwkernels.freezing.program.sizes import Size, apply, example_of, product, quotient
 from uwkernels.freezing.program.steps import Program, Step, Value
 from uwkernels.freezing.program.views import keeps_elements, permutation
 from uwkernels.ops.encoder import registration as encoder
-
-MOST_DIGITS = 3  # with more, adding once for each digit is slower than multiplying
 
 
 @dataclass(frozen=True)
@@ -33,15 +32,16 @@ class _Call:
     steps: Size | None = None
 
 
-def fuse(program: Program) -> Program:
-    fuser = _Fuser(program)
+def fuse(program: Program, has_integer_weights: bool) -> Program:
+    fuser = _Fuser(program, has_integer_weights)
     for step in program.steps:
         fuser.take(step)
     return replace(program, steps=fuser.maps.steps)
 
 
 class _Fuser:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, has_integer_weights: bool) -> None:
+        self.has_integer_weights = has_integer_weights
         self.maps, self.device = Maps(program), program.device
         self.open: dict[Value, _Call] = {}  # the layers that can take more parts, by their maps
 
@@ -92,11 +92,10 @@ class _Fuser:
         if conv is None:
             return False
         (result,) = step.results
-        digits = 1 if step.name == "ops.spike_conv2d" else _digits_for(maps.ranges.of(conv.x), conv)
-        if digits is None and step.name != "conv2d" and not self._feeds_a_neuron(result):
+        source, counts = self._source_of(step, conv)
+        if counts is None and step.name != "conv2d" and not self._feeds_a_neuron(result):
             return False
-        levels = unrounded(maps, conv.x) if digits and digits > 1 else None
-        conv = conv if levels is None else conv._replace(x=levels.currents)
+        conv = conv if counts is None else conv._replace(x=counts.x)
         if step.name == "linear":
             x = maps.any_maps(conv.x, conv.axis)
             sides = x.shape[-2:]
@@ -109,13 +108,19 @@ class _Fuser:
             sides = x.shape[-2:] if is_pointwise else (1, result.shape[2])
         else:
             x, sides = maps.images(self._in_any_layout(conv, result)), result.shape[-2:]
-        x = x if digits is None else maps.with_time(x)
+        x = x if counts is None else maps.with_time(x)
         shape = *x.shape[:-3], conv.geometry.out_channels, *sides
-        source: Any = {None: "floats", 1: "spikes"}.get(digits, "integers")
-        layer = Layer(source, conv.weight, conv.geometry, digits or 1)
-        call = _Call(layer, x, ())
-        if digits and digits > 1:
-            call = replace(call, x=digits_of(maps, x, digits, levels and levels.most))
+        layer = Layer(source, conv.weight, conv.geometry)
+        call_x: Any = x
+        if counts is not None and source == "integers":
+            call_x = digits_of(maps, counts._replace(x=x))
+            layer = replace(layer, digits=len(call_x))
+        if counts is not None and source == "levels":
+            layer = replace(layer, levels=counts.most)
+        if counts is not None and counts.unit != 1:
+            scale = torch.full((1, len(conv.weight)), counts.unit, device=conv.weight.device)
+            layer = replace(layer, scale=scale, shift=torch.zeros_like(scale))
+        call = _Call(layer, call_x, ())
         if conv.bias is not None:
             has_steps = len(conv.bias) > 1
             layer = replace(layer, shift=conv.bias, slot=Slot(step.scope) if has_steps else None)
@@ -123,6 +128,13 @@ class _Fuser:
             shape = _in_steps(shape, call.steps)
         self._emit(call, shape, step, Rows.of(x, result.ndim, conv.axis))
         return True
+
+    def _source_of(self, step: Step, conv: parts.Convolution) -> tuple[Source, Counts | None]:
+        if step.name == "ops.spike_conv2d":
+            return "spikes", Counts(conv.x, 1)
+        counts = counts_of(self.maps, conv.x)
+        source = counts and source_for(counts, conv.geometry, self.has_integer_weights)
+        return ("floats", None) if source in (None, "floats") else (source, counts)
 
     def _in_any_layout(self, conv: parts.Convolution, result: Value) -> Value:
         """An encoder reads any strides, so the model's copy into its layout is not needed."""
@@ -226,6 +238,8 @@ class _Fuser:
         (x, start, neuron), (spikes, end), maps = step.args[:3], step.results, self.maps
         if not isinstance(x, Value) or x.dtype not in parts.KERNEL_FLOATS or x.ndim < 2:
             return False
+        if isinstance(neuron.threshold, Value) or not (neuron := _not_strict(neuron)).is_ordinary:
+            return False
         steps, maker = x.shape[0], maps.ranges.maker(x)
         repeats = maker is not None and _repeated(maker) and not maps.is_written(maker.args[0])
         may_join = not repeats or maps.is_private(x)
@@ -279,15 +293,6 @@ class _Fuser:
         return False
 
 
-def _digits_for(found: Range, conv: parts.Convolution) -> int | None:
-    """How many binary digits of its input to add by; None to multiply instead."""
-    if not (found.is_whole and 0 <= found.low <= found.high < 2**MOST_DIGITS):
-        return None
-    digits = max(int(found.high).bit_length(), 1)
-    # A depthwise layer adds no faster than it multiplies, so only one digit pays.
-    return None if digits > 1 and conv.geometry.is_depthwise else digits
-
-
 def _are_free(*sizes: Size) -> bool:
     return not any(isinstance(size, int) for size in sizes)
 
@@ -316,6 +321,14 @@ def _repeated(step: Step) -> bool:
 def _varying_axes(threshold: Any, ndim: int) -> list[int]:
     shape = threshold.shape if isinstance(threshold, Tensor) else ()
     return [dim for dim, size in enumerate(shape, ndim - len(shape)) if size != 1]
+
+
+def _not_strict(neuron: Neuron) -> Neuron:
+    """Above a threshold is from the next float on. A soft reset would subtract that, though."""
+    if not neuron.strict or neuron.soft_reset:
+        return neuron
+    threshold = torch.as_tensor(neuron.threshold, dtype=torch.float32)
+    return replace(neuron, strict=False, threshold=threshold.nextafter(threshold + math.inf))
 
 
 def _by_channel(neuron: Neuron, varies: bool) -> Neuron:

@@ -12,8 +12,8 @@ from uwkernels.freezing.program.steps import Program, Step, identity_of
 LARGEST_WEIGHT = {"int8": 127, "int5": 15}  # for each integer precision
 
 
-def is_event_driven(step: Step) -> bool:
-    return step.op == "layer" and step.args[0].source in ("spikes", "integers")
+def is_fed_spikes(step: Step) -> bool:
+    return step.op == "layer" and step.args[0].source in ("spikes", "integers", "levels")
 
 
 def _rounded(weight: Tensor, precision: str) -> tuple[Tensor, Tensor]:
@@ -45,7 +45,7 @@ def quantise(program: Program, precision: str) -> Program:
     rounded: dict[Any, tuple[Tensor, Tensor]] = {}
     steps = [
         replace(step, args=(quantised(step.args[0], precision, rounded), *step.args[1:]))
-        if is_event_driven(step)
+        if is_fed_spikes(step)
         else step
         for step in program.steps
     ]

@@ -20,6 +20,17 @@ class Range(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
     is_whole: bool = False
+    fraction: float = 0  # if they are not whole, what they are all multiples of; 0 for nothing
+
+    @property
+    def unit(self) -> float:
+        return 1 if self.is_whole else self.fraction
+
+    def times(self, factor: float) -> "Range":
+        """For a positive factor."""
+        if self.is_whole and factor % 1 == 0:
+            return Range(self.low * factor, self.high * factor, True)
+        return Range(self.low * factor, self.high * factor, fraction=self.unit * factor)
 
 
 ANY, SPIKES = Range(), Range(0, 1, True)
@@ -35,9 +46,44 @@ _SELECTING = (
 )
 
 
+def _between(low: float, high: float, ranges: list[Range]) -> Range:
+    """With the unit that all of these share, if one of them has it."""
+    if all(found.is_whole for found in ranges):
+        return Range(low, high, True)
+    unit = min(found.unit for found in ranges)
+    is_shared = unit > 0 and all(found.unit % unit == 0 for found in ranges)
+    return Range(low, high, fraction=unit if is_shared else 0)
+
+
 def _union(ranges: list[Range]) -> Range:
-    lows, highs, wholes = zip(*ranges, strict=True)
-    return Range(min(lows), max(highs), all(wholes))
+    return _between(min(x.low for x in ranges), max(x.high for x in ranges), ranges)
+
+
+def scaling_of(step: Step) -> tuple[Value, float] | None:
+    """The operand and the factor of a step that multiplies or divides by one positive number."""
+    if step.name not in ("mul", "div") or step.kwargs or step.writes or len(step.args) != 2:
+        return None
+    x, number = step.args
+    if step.name == "mul" and isinstance(number, Value):
+        x, number = number, x
+    if isinstance(number, Tensor) and number.numel() == 1 and not number.is_meta:
+        number = number.item()
+    if not (isinstance(x, Value) and isinstance(number, int | float) and 1e-30 < number < 1e30):
+        return None
+    is_alike = (x.ndim, x.dtype) == (step.results[0].ndim, step.results[0].dtype)
+    return (x, number if step.name == "mul" else 1 / number) if is_alike else None
+
+
+def _averaged_count(step: Step) -> int | None:
+    """How many elements average pooling divides by, if that is the same everywhere."""
+    if step.name not in ("avg_pool1d", "avg_pool2d") or step.argument(4, "ceil_mode"):
+        return None
+    if not step.argument(5, "count_include_pad", True) or step.argument(6, "divisor_override"):
+        return None
+    size = step.argument(1, "kernel_size")
+    sides = list(size) if isinstance(size, list | tuple) else [size]
+    sides *= 2 if step.name == "avg_pool2d" and len(sides) == 1 else 1
+    return math.prod(sides) if all(isinstance(side, int) for side in sides) else None
 
 
 class Ranges:
@@ -122,8 +168,10 @@ class Ranges:
 
     def _result(self, step: Step, index: int, value: Value) -> Range:
         name, first = step.name, step.argument(0, "input")
-        if name in _GIVE_SPIKES or name == "bernoulli" or (name == "ops.fire" and index == 0):
+        if name in _GIVE_SPIKES or name == "bernoulli":
             return SPIKES
+        if name == "ops.fire" and index == 0:
+            return Range(0, step.args[2].levels or 1, True)
         if name == "python":
             return _of_jelly_operator(step) if index == 0 else ANY
         if name in ("zeros", "zeros_like", "ones", "ones_like"):
@@ -139,6 +187,10 @@ class Ranges:
             return _union([self.of(first), self.of(step.argument(2, "value"))])
         if name == "heaviside":
             return _union([SPIKES, self.of(step.argument(1, "values"))])
+        if (scaling := scaling_of(step)) is not None:
+            return self.of(scaling[0]).times(scaling[1])
+        if (count := _averaged_count(step)) is not None and (given := self.of(first)).low >= 0:
+            return Range(0, given.high, fraction=given.unit / count)
         if name == "sign":
             return Range(-1 if self.of(first).low < 0 else 0, 1, True)
         if name == "pad":
@@ -190,7 +242,9 @@ class Ranges:
         ends = [combine(float(a), float(b)) for a, b in itertools.product(first[:2], second[:2])]
         if not all(map(math.isfinite, ends)):
             return ANY
-        return Range(min(ends), max(ends), first.is_whole and second.is_whole)
+        if name == "mul" and not (first.is_whole and second.is_whole):
+            return Range(min(ends), max(ends), fraction=first.unit * second.unit)
+        return _between(min(ends), max(ends), [first, second])
 
 
 def _of_jelly_operator(step: Step) -> Range:

@@ -1,13 +1,10 @@
 """Pooling, upsampling, joining and splitting, in the forms that also work on bits."""
 
-from typing import NamedTuple
-
 from uwkernels.freezing.passes import parts
 from uwkernels.freezing.passes.maps import Maps
 from uwkernels.freezing.passes.ranges import SPIKES
 from uwkernels.freezing.passes.rows import Rows, equalities
 from uwkernels.freezing.program.steps import Step, Value
-from uwkernels.freezing.program.views import keeps_elements
 
 
 def on_spike_maps(maps: Maps, step: Step) -> bool:
@@ -61,59 +58,3 @@ def _alike(maps: Maps, x: Value, first: Value) -> Value:
         return maps.as_maps(base, 2, (*first.shape[:2], *base.shape[2:]))
     maps.require(needs)
     return base
-
-
-class Levels(NamedTuple):
-    """An integer neuron's result is `round(clamp(currents, 0, most))`."""
-
-    currents: Value
-    most: int
-
-
-def unrounded(maps: Maps, x: Value) -> Levels | None:
-    """What `x` was rounded from, in the shape of `x`, so that one pass can make its digits."""
-    rounding = maps.ranges.maker(x)
-    while rounding is not None and keeps_elements(rounding):
-        rounding = maps.ranges.maker(rounding.argument(0, "input"))
-    if rounding is None or rounding.name != "round" or rounding.kwargs or len(rounding.args) != 1:
-        return None
-    clamping = maps.ranges.maker(rounding.args[0])
-    if clamping is None or clamping.name != "clamp":
-        return None
-    currents = clamping.argument(0, "input")
-    least, most = clamping.argument(1, "min"), clamping.argument(2, "max")
-    are_numbers = isinstance(least, int | float) and isinstance(most, int | float)
-    if not (are_numbers and least == 0 and most % 1 == 0) or maps.is_written(currents):
-        return None
-    reshaped = Value(x.shape, x.dtype)
-    maps.keep(Step("torch.reshape", (currents, list(x.shape)), result=reshaped, scope=maps.scope))
-    return Levels(reshaped, int(most))
-
-
-def digits_of(maps: Maps, x: Value, count: int, most: int | None) -> list[Value]:
-    """The binary digits of maps, as spike maps. With `most`, they are yet to be rounded."""
-    digits = [Value(x.shape, x.dtype) for _ in range(count)]
-    terms = None if most else _terms(maps, x)
-    if count == 2 and terms is not None and len(terms) in (2, 3):
-        for term in terms:
-            maps.require(equalities(term.shape, x.shape) or ())
-        maps.steps.append(Step("add_spikes", tuple(terms), {}, [*digits], maps.scope))
-    else:
-        maps.steps.append(
-            Step("binary_digits", (x, most or 2**count - 1), {}, [*digits], maps.scope)
-        )
-    return digits
-
-
-def _terms(maps: Maps, x: Value) -> list[Value] | None:
-    """The spike maps of which `x` is the sum, so that it need not be made in floats."""
-    if maps.is_written(x):
-        return None
-    if maps.ranges.of(x) == SPIKES:
-        return [x]
-    maker = maps.ranges.maker(x)
-    pair = None if maker is None else parts.summands(maker)
-    if pair is None or any(equalities(term.shape, x.shape) is None for term in pair):
-        return None
-    first, second = (_terms(maps, term) for term in pair)
-    return first + second if first and second else None

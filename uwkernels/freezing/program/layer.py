@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from uwkernels.ops.geometry import Geometry
-from uwkernels.ops.neuron.rule import Rule, make_rule
+from uwkernels.ops.neuron.rule import AT_ONCE, Constants, Rule
 from uwkernels.ops.sebn.reference import scale_and_shift
 
-# What a layer convolves: 0 or 1; small whole numbers, as their binary digits; anything; or nothing.
-Source = Literal["spikes", "integers", "floats", "none"]
+# What a layer convolves: 0 or 1; small whole numbers, as their binary digits; its input rounded to
+# whole numbers, which it multiplies; anything; or nothing.
+Source = Literal["spikes", "integers", "levels", "floats", "none"]
+MOST_LEVELS = 127  # so that two products with int8 weights fit in 16 bits
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,23 +23,46 @@ class Neuron:
     threshold: float | Tensor  # in a layer, one number or one for each channel
     rest: float = 0.0
     soft_reset: bool = False
-    tau: float = 0.0  # 0 for no leak
+    tau: float = 0.0  # 0 if it has a decay instead
     decay_input: bool = True
+    decay: float = 1.0
+    # A layer's neuron is ordinary: it has none of these.
+    strict: bool = False
+    reset_time: float = AT_ONCE
+    levels: float = 0.0
+    leaks: Tensor | None = None
 
     @classmethod
-    def of(cls, rule: Rule) -> "Neuron":
+    def of(cls, constants: Constants) -> "Neuron":
+        """`Rule` and `Constants` describe the members. The caller normalises integer spikes."""
+        rule, thresholds, leaks = constants
+        if leaks is not None and leaks.numel() == 1:
+            number = {"tau": leaks.reciprocal().item()} if rule.tau else {"decay": leaks.item()}
+            rule, leaks = rule._replace(**number), None
         return cls(
-            rule.threshold, rule.rest, bool(rule.soft_reset), rule.tau, bool(rule.decay_input)
+            rule.threshold if thresholds is None else thresholds,
+            rest=rule.rest,
+            soft_reset=bool(rule.soft_reset),
+            tau=rule.tau,
+            decay_input=bool(rule.decay_input),
+            decay=rule.decay,
+            strict=bool(rule.strict),
+            reset_time=rule.reset_time,
+            levels=rule.levels,
+            leaks=leaks,
         )
 
-    def rule(self) -> Rule:
-        """For the kernels, which take thresholds by channel apart from it."""
-        return make_rule("neuron")._replace(
-            threshold=0.0 if isinstance(self.threshold, Tensor) else float(self.threshold),
-            rest=float(self.rest),
-            soft_reset=float(self.soft_reset),
-            tau=float(self.tau),
-            decay_input=float(self.decay_input),
+    @property
+    def is_ordinary(self) -> bool:
+        is_special = self.strict or self.levels or self.reset_time != AT_ONCE
+        return not is_special and self.leaks is None
+
+    def constants(self) -> Constants:
+        thresholds = self.threshold if isinstance(self.threshold, Tensor) else None
+        numbers = {name: x for name, x in vars(self).items() if name in Rule._fields}
+        numbers |= {} if thresholds is None else {"threshold": 0.0}
+        return Constants(
+            Rule(**{name: float(x) for name, x in numbers.items()}), thresholds, self.leaks
         )
 
 
@@ -62,6 +87,7 @@ class Layer:
     weight: Tensor | None = None  # [out, in / groups, kh, kw]; an int8 one's step is in `scale`
     geometry: Geometry | None = None
     digits: int = 1  # of an "integers" source, whose `x` is a list of so many spike maps
+    levels: int = 1  # a "levels" source convolves `round(clamp(x, 0, levels))`
     scale: Tensor | None = None  # float32, [1, C] or [T, C]
     shift: Tensor | None = None  # likewise; never absent if there is a scale
     silu: bool = False

@@ -1,7 +1,6 @@
 """A fused layer on one device: its weights in the kernels' order, and the choice of kernel."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -19,6 +18,8 @@ from uwkernels.ops import PackedSpikes
 from uwkernels.ops.affine import affine
 from uwkernels.ops.checked_conv import dense
 from uwkernels.ops.checks import as_size, check_device, check_float, check_required
+from uwkernels.ops.dense_conv import depthwise
+from uwkernels.ops.dense_conv.weights import arrange_bytes
 from uwkernels.ops.encoder import registration as encoder
 from uwkernels.ops.layout import new_steps
 from uwkernels.ops.neuron.packed import fire_and_pack, reference_fire_and_pack
@@ -38,13 +39,15 @@ class PreparedLayer:
     ) -> None:
         """`dtype` takes the place of float32 in the weights. Layers that have the same weights, as
         in a loop over steps, keep one arranged copy in `shared`."""
-        key = layer.weight is not None and (identity_of(layer.weight), layer.geometry, layer.digits)
-        self.joins_digits = _can_join_digits(layer)
-        layer = _with_joined_digits(layer) if self.joins_digits else layer
+        key = layer.weight is not None and (
+            identity_of(layer.weight),
+            layer.geometry,
+            layer.source == "levels",
+        )
         self.layer, self.shape = layer, layer.geometry
         self.scale = None if layer.scale is None else layer.scale.float()
         self.shift = None if layer.shift is None else layer.shift.float()
-        self.rule = None if layer.neuron is None else list(layer.neuron.rule())
+        self.rule = None if layer.neuron is None else list(layer.neuron.constants().rule)
         threshold = None if layer.neuron is None else layer.neuron.threshold
         self.thresholds = threshold.float().contiguous() if isinstance(threshold, Tensor) else None
         self.dense: DenseConv | None = None
@@ -76,6 +79,13 @@ class PreparedLayer:
                 if self.shift is None:  # its kernel always takes tables
                     self.shift = weight.new_zeros(1, len(weight), dtype=torch.float32)
             self.weight = weight.contiguous(memory_format=torch.channels_last)
+        elif layer.source == "levels":  # which only the engine has kernels for
+            if weight.is_cpu and key not in shared:
+                if depthwise.has_kernel(shape):
+                    shared[key] = depthwise.arrange(weight)
+                elif weight.dtype == torch.int8 and shape.groups == 1 and not shape.is_depthwise:
+                    shared[key] = arrange_bytes(weight)
+            self.arranged = shared.get(key)
         elif layer.source == "spikes" or weight.is_cpu:
             if key not in shared:
                 shared[key] = forward.arrange(weight[None], shape, weight.dtype)
@@ -92,7 +102,6 @@ class PreparedLayer:
         if self.dense is not None and shortcut is None and steps is None and x.ndim == 4:
             return self.dense(x)
         layer = self.layer
-        x = ops.concat_channels(x) if self.joins_digits else x
         lacks_time = steps is None and isinstance(x, Tensor) and x.ndim == 4
         x = in_steps(x, 1 if layer.repeats else steps)
         size = self._output_size(x)
@@ -119,11 +128,11 @@ class PreparedLayer:
 
     def _output_size(self, x: Any) -> tuple[Any, ...]:
         shape, source = self.shape, self.layer.source
-        if source in ("floats", "none"):
+        if source in ("levels", "floats", "none"):
             check_float("freeze", "the input", x, "T, N, C, H, W")
         if shape is None:
             return tuple(x.shape)
-        if source == "floats":
+        if source in ("levels", "floats"):
             check_device("freeze", "weight", self.weight, x.device)
             check_maps("freeze", x.shape, shape)
             return shape.output_shape(x.movedim(2, -1))
@@ -191,12 +200,17 @@ class PreparedLayer:
             sums = x
         elif self.dense is not None:
             sums = self.dense(x.flatten(0, 1)).unflatten(0, x.shape[:2])
-        elif source != "floats" and self.arranged is not None and not uses_reference(self.weight):
+        elif (
+            source in ("spikes", "integers")
+            and self.arranged is not None
+            and not uses_reference(self.weight)
+        ):
             if source == "spikes":
                 return self._spike_currents(x, scale, shift, shortcut)
             sums = self._integer_sums(x)
         else:
             weight = self.weight.to(forward.currents_dtype(self.weight))
+            x = x.clamp(0, self.layer.levels).round() if source == "levels" else x
             sums = dense.convolve(_as_floats(x, weight.dtype), weight, None, shape)
         y = sums if scale is None else affine(sums, scale, shift)
         return (y if shortcut is None else y + shortcut).to(sums.dtype)
@@ -214,20 +228,6 @@ class PreparedLayer:
         for place, digit in enumerate(digits[1:], 1):
             total = self._spike_currents(digit, ones * 2**place, 0 * ones, total)
         return total
-
-
-def _can_join_digits(layer: Layer) -> bool:
-    if layer.source != "integers" or layer.weight is None or layer.geometry is None:
-        return False
-    return layer.weight.is_cpu and layer.weight.is_floating_point() and layer.geometry.groups == 1
-
-
-def _with_joined_digits(layer: Layer) -> Layer:
-    """A convolution is linear, so the digits count as more channels, with multiplied weights."""
-    assert layer.weight is not None and layer.geometry is not None
-    weight = torch.cat([layer.weight * 2**place for place in range(layer.digits)], 1)
-    geometry = layer.geometry._replace(in_channels=weight.shape[1])
-    return replace(layer, source="spikes", weight=weight, geometry=geometry, digits=1)
 
 
 def _as_floats(x: Any, dtype: torch.dtype) -> Tensor:

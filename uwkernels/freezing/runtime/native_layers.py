@@ -24,8 +24,8 @@ def suits_engine(layer: Any) -> bool:
         return False
     if source == "floats":
         return True
-    if source == "integers" and layer.weight.dtype != torch.int8:
-        return False
+    if source == "levels":
+        return not layer.layer.repeats
     # Where many narrow groups of floats are joined, a dense convolution may be the faster.
     keeps_groups = kernel_shape(shape) == shape or layer.weight.dtype == torch.int8
     return keeps_groups and not layer.layer.repeats
@@ -49,7 +49,7 @@ class NativeLayers:
         key, shape = (cpu, id(layer.arranged)), layer.shape
         assert shape is not None
         if key not in self._made:
-            merged = shape if is_encoder(layer) else kernel_shape(shape)
+            merged = shape if layer.layer.source in ("levels", "floats") else kernel_shape(shape)
             if layer.arranged is not None and layer.arranged.dtype == torch.int8:
                 made = cpu.Weights(merged, None, layer.arranged, shape, self._lent(layer.weight))
             else:

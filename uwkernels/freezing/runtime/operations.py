@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uwkernels import ops
-from uwkernels.backends import uses_reference
 from uwkernels.freezing.program.layer import Neuron, Slot
 from uwkernels.freezing.program.sizes import OPERATORS
 from uwkernels.freezing.runtime.streaming import StreamState
@@ -17,9 +16,7 @@ from uwkernels.ops import PackedSpikes
 from uwkernels.ops.affine import affine
 from uwkernels.ops.checks import check_float, check_required
 from uwkernels.ops.library import capturable
-from uwkernels.ops.neuron import reference
-from uwkernels.ops.neuron.registration import check_currents
-from uwkernels.ops.neuron.registration import neuron as neuron_kernel
+from uwkernels.ops.neuron.functional import fire_sequence
 from uwkernels.ops.packing.channels import Form
 
 
@@ -42,22 +39,10 @@ def fire(
     state: StreamState | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Float spikes from currents `[T, ...]`, and the last potentials or every step's."""
-    check_currents("neuron", x, potential)
     if state is not None and slot is not None:
         kept = state.recall(slot, x.shape[1:])
         potential = potential if kept is None else kept
-    rule: Any = neuron.rule()
-    start = None if potential is None else potential.to(reference.potential_dtype(x))
-    if isinstance(neuron.threshold, Tensor):
-        spikes, end = reference.neuron(
-            x, start, rule._replace(threshold=neuron.threshold), all_potentials
-        )
-    elif uses_reference(x):
-        spikes, end = reference.neuron(x, start, rule, all_potentials)
-    else:
-        start = None if start is None else start.unsqueeze(0)
-        spikes, end = neuron_kernel(x, start, list(rule), x.shape[0] if all_potentials else 1)
-        end = end if all_potentials else end.squeeze(0)
+    spikes, end = fire_sequence("neuron", x, potential, neuron.constants(), all_potentials)
     if state is not None and slot is not None:
         state.potentials[slot.name] = (end[-1] if all_potentials else end).clone()
     return spikes, end

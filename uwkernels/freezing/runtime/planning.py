@@ -149,7 +149,6 @@ class Planner:
             self.inputs_read.append(x.index)
             self._inputs[x.index] = None  # its strides suit no other step
             return Planned(self.plan.encode(made, frames.shape, frames.stride(), steps))
-        x = self.join(x) if layer.joins_digits else x
         given = x if isinstance(x, list) else [x]
         _require(given[0].has_time or steps is not None)
         digits = [self._cut(digit, 1 if repeats else steps) for digit in given]
@@ -157,6 +156,8 @@ class Planner:
         added = None if shortcut is None else self._cut(shortcut, given_steps)
         if layer.shape is None:
             return Planned(self.plan.fire(made, *digits, added, steps if repeats else given_steps))
+        if layer.layer.source == "levels":
+            return Planned(self.plan.multiply(made, *digits, layer.layer.levels, added))
         return Planned(self.plan.convolve(made, digits, added))
 
     def denoise(self, spikes: Planned) -> Planned:

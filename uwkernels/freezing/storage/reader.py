@@ -16,7 +16,7 @@ from torch import Tensor
 
 from uwkernels.freezing.frozen import Frozen
 from uwkernels.freezing.program.functions import FUNCTIONS
-from uwkernels.freezing.program.layer import Layer, Neuron, Slot, Source
+from uwkernels.freezing.program.layer import MOST_LEVELS, Layer, Neuron, Slot, Source
 from uwkernels.freezing.program.steps import Call, Program, Step, Value
 from uwkernels.freezing.runtime.operations import OPERATIONS
 from uwkernels.freezing.storage.version_1 import migrate
@@ -157,9 +157,12 @@ def _is_number(x: Any) -> bool:
 def _neuron(**parts: Any) -> Neuron:
     neuron = Neuron(**parts)
     numbers = [
-        x for name, x in parts.items() if not (name == "threshold" and isinstance(x, Tensor))
+        x
+        for name, x in parts.items()
+        if not (name in ("threshold", "leaks") and isinstance(x, Tensor | None))
     ]
-    if not all(map(_is_number, numbers)):
+    is_known = neuron.threshold is not None and neuron.reset_time in (0, 1, 2)
+    if not (is_known and all(map(_is_number, numbers))):
         raise ValueError("expected a neuron's constants to be numbers")
     return neuron
 
@@ -193,9 +196,11 @@ def _fault_of(layer: Layer) -> str | None:
         return "int8 weights only for spikes, and with a scale"
     if type(layer.digits) is not int or not 1 <= layer.digits <= MAX_DIGITS:
         return "a few digits"
+    if type(layer.levels) is not int or not 1 <= layer.levels <= MOST_LEVELS:
+        return f"at most {MOST_LEVELS} levels"
     needs_a_neuron = layer.neuron is not None or layer.repeats or layer.gives_potentials
-    if needs_a_neuron and not isinstance(layer.neuron, Neuron):
-        return "a neuron"
+    if needs_a_neuron and not (isinstance(layer.neuron, Neuron) and layer.neuron.is_ordinary):
+        return "a neuron, of the ordinary kind"
     if slot is not None and not (isinstance(slot, Slot) and isinstance(slot.name, str)):
         return "a named slot"
     return None

@@ -7,28 +7,31 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uwkernels.ops.dense_conv import depthwise
 from uwkernels.ops.geometry import Geometry
-from uwkernels.ops.layout import distinct_steps, in_layout
+from uwkernels.ops.layout import as_images, distinct_steps, in_layout
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.neuron.packed import fire_and_pack
 from uwkernels.ops.packing.registration import new_words
 from uwkernels.ops.spike_conv.backward import dense_gradient
 
+FEW_ROWS = 256  # of a linear layer's input, which then do not repay arranging its weights
 
-def is_linear(size: torch.Size, shape: Geometry) -> bool:
-    """Then a matrix product spares oneDNN's copy of the weights."""
+
+def is_small_product(size: torch.Size, shape: Geometry) -> bool:
+    """Then a matrix product spares oneDNN's copy of the weights. With more rows it is slower."""
     single = shape.taps == shape.groups == 1 and shape.pad_h == shape.pad_w == 0
-    return single and size[3:] == (1, 1)
+    return single and size[3:] == (1, 1) and size[0] * size[1] < FEW_ROWS
 
 
 def _images(x: Tensor) -> Tensor:
     # Flattened as rows, so that the strides say channels-last even where a size is 1.
-    return x.movedim(2, -1).contiguous().flatten(0, 1).movedim(-1, 1)
+    return as_images(x).movedim(-1, 1)
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Geometry) -> Tensor:
     with torch.autocast(x.device.type, enabled=False):
-        if is_linear(x.shape, shape):
+        if is_small_product(x.shape, shape):
             return F.linear(x.flatten(2), weight.flatten(1), bias)[..., None, None]
         out = F.conv2d(_images(x), weight, bias, *shape.options)
     return in_layout(out.unflatten(0, x.shape[:2]), True)
@@ -37,9 +40,11 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Geometry) ->
 def weight_gradient(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry) -> Tensor:
     if len(x := distinct_steps(x)) < len(grad):
         grad = grad.movedim(2, -1).sum(0, keepdim=True).movedim(-1, 2)
-    if is_linear(x.shape, shape):
+    if is_small_product(x.shape, shape):
         rows, inputs = grad.reshape(-1, shape.out_channels), x.reshape(-1, shape.in_channels)
         return (rows.T @ inputs).view(weight.shape)
+    if depthwise.suits(x, shape):
+        return depthwise.weight_gradient(as_images(grad), as_images(x), shape)
     return dense_gradient(_images(grad), _images(x), weight, shape, 1).contiguous()
 
 

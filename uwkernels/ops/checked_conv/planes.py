@@ -1,33 +1,40 @@
-"""Finding out, on a CPU, whether a tensor holds spikes or sums of up to three of them."""
+"""Finding out, on a CPU, whether a tensor holds spikes, or other small multiples of one unit."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from uwkernels.backends import native
+from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.layout import as_grid, is_channels_last
 from uwkernels.ops.packing import cpu
 from uwkernels.ops.packing.registration import words_grid
+from uwkernels.ops.spike_conv.cpu import kernel_shape
 
-_MOST_BITS = 0.7  # set in both planes together, for each element; past this, dense work is less
+MOST_PLANES = 3  # as in csrc/cpu/core.h
+_MOST_COST = 0.9  # of the sums by several digits, as a share of the dense convolution's
 
 
-def _pack(x: Tensor, words: Tensor) -> bool:
+class Multiples(NamedTuple):
+    planes: int  # that hold their binary digits; 0 if the input is no such thing, or too dense
+    unit: float = 1.0
+
+
+def split_into_planes(x: Tensor, planes: Tensor, shape: Geometry) -> Multiples:
+    """Packs each binary digit of `x / unit` into a plane of `planes`."""
     last = is_channels_last(x)
+    if x.dtype != torch.float32:  # whose rounding would hide what is a multiple
+        if x[0, 0, :, 0].frac().any():  # spares most other input a whole pass
+            return Multiples(0)
+        grid = as_grid(x, last)
+        return Multiples(int(cpu.pack(grid, last, words_grid(planes[0], grid))))
     grid = as_grid(x, last)
-    return cpu.pack(grid, last, words_grid(words, grid))
-
-
-def split_into_planes(x: Tensor, planes: Tensor) -> int:
-    """Pack the low and high bit of each value. Returns how many planes hold `x`, or 0."""
-    if x[0, 0, :, 0].frac().any():  # spares most other input a whole pass
-        return 0
-    if _pack(x, planes[0]):
-        return 1
-    if x.dtype != torch.float32:  # the planes' results would each be rounded
-        return 0
-    part = torch.ge(x, 2, out=torch.empty_like(x))
-    _pack(part, planes[1])
-    if not _pack(torch.sub(x, part, alpha=2, out=part), planes[0]):
-        return 0
-    bits = 2 * native().firing_rate(planes, x.shape[2])
-    return 2 if bits < _MOST_BITS else 0
+    if not (unit := native().guess_unit(grid)):
+        return Multiples(0)
+    count = native().pack_multiples(grid, last, unit, planes.view(len(planes), *grid.shape[:3], -1))
+    if count > 1:
+        is_plain = kernel_shape(shape) == shape and not shape.is_depthwise
+        if not is_plain or native().relative_cost(planes[:count], shape) > _MOST_COST:
+            return Multiples(0)
+    return Multiples(count, unit)

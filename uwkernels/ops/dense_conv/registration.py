@@ -46,7 +46,10 @@ def dense_conv(x: Tensor, arranged: Tensor, bias: Tensor | None, stride: int, si
         if size == WINOGRAD_SIDE:
             native().winograd_conv(rows, arranged, bias, silu, out)
         else:
-            native().direct_conv(rows, arranged, bias, size, stride, silu, out)
+            sides = size, size, stride, stride, size // 2, size // 2, 1, 1
+            native().direct_conv(
+                rows, arranged, bias, Geometry(x.shape[1], out.shape[3], *sides, 1), silu, out
+            )
     return out.permute(0, 3, 1, 2)
 
 

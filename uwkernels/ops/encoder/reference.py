@@ -5,7 +5,7 @@ from torch import Tensor
 from uwkernels.ops.affine import affine
 from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.neuron.reference import neuron
-from uwkernels.ops.neuron.rule import Rule
+from uwkernels.ops.neuron.rule import Constants, Rule
 from uwkernels.ops.spike_conv.reference import spike_conv2d
 
 
@@ -14,4 +14,6 @@ def encode(
 ) -> Tensor:
     """Spikes from frames `[1 or T, N, C, H, W]`, which are rounded to the weights' dtype."""
     sums = spike_conv2d(x.to(weight.dtype).float(), weight.float(), None, shape)
-    return neuron(affine(sums, scale, shift).expand(steps, -1, -1, -1, -1), None, rule, False)[0]
+    return neuron(affine(sums, scale, shift).expand(steps, -1, -1, -1, -1), None, Constants(rule))[
+        0
+    ]

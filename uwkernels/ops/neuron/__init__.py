@@ -1,3 +1,3 @@
-from uwkernels.ops.neuron.registration import if_neuron, lif_neuron
+from uwkernels.ops.neuron.functional import if_neuron, integer_neuron, lif_neuron
 
-__all__ = ["if_neuron", "lif_neuron"]
+__all__ = ["if_neuron", "integer_neuron", "lif_neuron"]

@@ -8,13 +8,9 @@ from torch import Tensor
 
 from uwkernels.backends import native
 from uwkernels.ops.cpu_floats import widened, widened_output
-from uwkernels.ops.neuron.operands import Drive
+from uwkernels.ops.neuron.operands import NO_TABLES, ByChannel, Drive
 from uwkernels.ops.neuron.rule import Rule
 from uwkernels.ops.sizes import next_power_of_2
-
-
-def _with_leak(rule: Rule, leak: Tensor | None) -> Rule:
-    return rule if leak is None else rule._replace(tau=leak.detach().reciprocal().item())
 
 
 def _in_longer_rows(operands: list[Any]) -> list[Any]:
@@ -26,7 +22,7 @@ def _in_longer_rows(operands: list[Any]) -> list[Any]:
     count = math.gcd(positions, next_power_of_2(128 // channels))
 
     def lengthened(x: Tensor) -> Tensor:
-        return x.repeat(1, count) if x.ndim == 2 else x.view(*x.shape[:2], -1, count * channels)
+        return x.view(*x.shape[:2], -1, count * channels) if x.ndim == 4 else x.tile(count)
 
     return [None if x is None else lengthened(x) for x in operands]
 
@@ -37,20 +33,13 @@ def fire(
     channels_last: bool,
     spikes: Tensor,
     potentials: Tensor | None,
-    leak: Tensor | None = None,
-    thresholds: Tensor | None = None,
+    tables: ByChannel = NO_TABLES,
 ) -> None:
     """Fill `spikes`, as words if it is int32, and the last or every step's `potentials`."""
     with widened_output(spikes) as out:
         floats, words = (None, out) if out.dtype == torch.int32 else (out, None)
         native().fire(
-            *map(widened, drive),
-            _with_leak(rule, leak),
-            thresholds,
-            channels_last,
-            floats,
-            words,
-            potentials,
+            *map(widened, drive), rule, *tables[:2], channels_last, floats, words, potentials
         )
 
 
@@ -62,25 +51,22 @@ def fire_backward(
     grad_potentials: Tensor | None,
     grad_currents: Tensor,
     grad_start: Tensor | None,
-    leak: Tensor | None = None,
+    tables: ByChannel = NO_TABLES,
 ) -> Tensor | None:
-    """Fill the last two. If `grad_currents` has one step, it gets the sum over all steps.
+    """Fill `grad_currents` and `grad_start`. If the first has one step, it gets the sum of all.
 
-    Where the drive has a scale, returns `gradient_sums` (see sebn/cpu.py) of that gradient.
+    Where the drive has a scale, returns `gradient_sums` (see sebn/cpu.py) of that gradient. Where
+    the tables learn, returns the parts of their gradients, in the same form.
     """
     steps, _, _, channels = grad_currents.shape
     with widened_output(grad_currents) as out:
-        operands: Any = [
-            *map(widened, drive),
-            widened(grad_spikes),
-            grad_potentials,
-            out,
-            grad_start,
-        ]
+        grads = widened(grad_spikes), grad_potentials, out, grad_start
+        operands: Any = [*map(widened, drive), *tables[:2], *grads]
         operands = _in_longer_rows(operands) if channels_last else operands
-        width = operands[0].shape[3]
-        sums = None if drive.scale is None else drive.scale.new_empty(2, steps, 1, width)
+        width, sums = operands[0].shape[3], None
+        if drive.scale is not None or tables.learns:
+            sums = out.new_empty(2, steps, 1, width)
         native().fire_backward(
-            *operands[:5], _with_leak(rule, leak), channels_last, *operands[5:], sums
+            *operands[:5], rule, *operands[5:7], channels_last, *operands[7:], sums
         )
     return None if sums is None else sums.view(2, steps, width // max(channels, 1), channels)

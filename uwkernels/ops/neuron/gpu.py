@@ -23,12 +23,14 @@ from uwkernels.ops.launch import launch, processors
 from uwkernels.ops.neuron.gpu_step import (
     charge,
     discharge,
-    fire_step,
+    fires,
+    output,
     rule_arguments,
+    spike,
     step_backward,
     to_bits,
 )
-from uwkernels.ops.neuron.operands import Drive
+from uwkernels.ops.neuron.operands import NO_TABLES, ByChannel, Drive
 from uwkernels.ops.neuron.rule import Rule
 
 CHUNK = 8  # steps whose potentials the backward kernel holds in registers
@@ -52,22 +54,25 @@ def _start(v, at, rule):
 
 
 @triton.jit
-def _with_leak(rule, leak):
-    return rule if leak is None else (rule[0], rule[1], tl.load(leak), rule[3])
+def _with_tables(rule, thresholds, leaks, at):
+    threshold, rest, leak, alpha, height, levels = rule
+    if thresholds is not None:
+        threshold = tl.where(at[3], per_channel(thresholds, 0, at), 1.0)  # it may be a divisor
+    if leaks is not None:
+        leak = per_channel(leaks, 0, at)
+    return threshold, rest, leak, alpha, height, levels
 
 
 @triton.jit
 def _fire(
-    x, start, scale, shift, shortcut, spikes, potentials, leak, thresholds, steps, sizes, rule,
+    x, start, scale, shift, shortcut, spikes, potentials, thresholds, leaks, steps, sizes, rule,
     KIND: tl.constexpr, UNROLL: tl.constexpr, REPEAT: tl.constexpr, PACK: tl.constexpr,
     EVERY_STEP: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr,
 ):  # fmt: skip
     _, image, position, channel = locate(sizes, BLOCK_P, BLOCK_C)
     channels = sizes[1]
-    rule = _with_leak(rule, leak)
     at = spot(sizes, image, position, channel)
-    if thresholds is not None:
-        rule = (per_channel(thresholds, 0, at), rule[1], rule[2], rule[3])
+    rule = _with_tables(rule, thresholds, leaks, at)
     v = _start(start, at, rule)
     if REPEAT:
         current = _current(read(x, 0, at), scale, shift, shortcut, 0, at)
@@ -82,15 +87,16 @@ def _fire(
                 value = read(x, t, at)
                 currents += (_current(value, scale, shift, shortcut, t, at),)
         for i in tl.static_range(UNROLL):
-            fired, v = fire_step(v, currents[i], rule, KIND)
+            charged = charge(v, currents[i], rule, KIND)
+            v = discharge(charged, rule, KIND)
             if PACK:
                 # Bytes, since a thread holds 8 channels and would need others' help for a word.
                 byte = tl.program_id(0) % tl.cdiv(channels, BLOCK_C) * (BLOCK_C // 8)
                 byte += tl.arange(0, BLOCK_C // 8)
                 to = spot((sizes[0], 4 * tl.cdiv(channels, 32)), image, position, byte)
-                write(spikes, first + i, to, to_bits(fired & at[3], 8))
+                write(spikes, first + i, to, to_bits(fires(charged, rule, KIND) & at[3], 8))
             elif spikes is not None:
-                write(spikes, first + i, at, tl.where(fired, 1.0, 0.0))
+                write(spikes, first + i, at, output(spike(charged, rule, KIND), rule, KIND))
             if EVERY_STEP:
                 write(potentials, first + i, at, v)
     if potentials is not None and not EVERY_STEP:
@@ -100,13 +106,12 @@ def _fire(
 @triton.jit
 def _fire_backward(
     x, start, scale, shift, shortcut, grad_spikes, grad_potentials, grad_final,
-    grad_currents, grad_start, sums, leak, sizes, rule,
+    grad_currents, grad_start, sums, thresholds, leaks, sizes, rule,
     KIND: tl.constexpr, STEPS: tl.constexpr, REPEAT: tl.constexpr,
     BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr,
 ):  # fmt: skip
     stretch, image, position, channel = locate(sizes, BLOCK_P, BLOCK_C)
     channels = sizes[1]
-    rule = _with_leak(rule, leak)
     zero = tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
     ROWS: tl.constexpr = 1 if REPEAT else STEPS
     totals, weighted = (), ()
@@ -116,16 +121,18 @@ def _fire_backward(
 
     for tile in range(sizes[2]):
         at = spot(sizes, image, position + tile * BLOCK_P, channel)
-        v = _start(start, at, rule)
-        values, charges, grads = (), (), ()
+        own = _with_tables(rule, thresholds, leaks, at)
+        v = _start(start, at, own)
+        values, befores, charges, grads = (), (), (), ()
         for t in tl.static_range(STEPS):
             if t < ROWS:
                 value = read(x, t, at)
                 values += (value,)
                 current = _current(value, scale, shift, shortcut, t, at)
             grads += (read(grad_spikes, t, at),)
-            charges += (charge(v, current, rule, KIND),)
-            v = discharge(charges[t], rule, KIND)[1]
+            befores += (v,)
+            charges += (charge(v, current, own, KIND),)
+            v = discharge(charges[t], own, KIND)
 
         grad_v = zero if grad_final is None else read(grad_final, 0, at)
         grad = zero
@@ -133,12 +140,18 @@ def _fire_backward(
         for t in tl.static_range(STEPS - 1, -1, -1):
             if grad_potentials is not None:
                 grad_v += read(grad_potentials, t, at)
-            grad_current, grad_v = step_backward(charges[t], grads[t], grad_v, rule, KIND)
+            grad_current, grad_v, grad_threshold, grad_leak = step_backward(
+                befores[t], values[0 if REPEAT else t], charges[t], grads[t], grad_v, own, KIND
+            )
             grad = grad + grad_current if REPEAT else grad_current
             if t < ROWS:
                 write(grad_currents, t, at, grad)
-                new_totals = (totals[t] + grad,) + new_totals  # noqa: RUF005
-                new_weighted = (tl.fma(grad, values[t], weighted[t]),) + new_weighted  # noqa: RUF005
+                if scale is None:
+                    first, second = totals[t] + grad_threshold, weighted[t] + grad_leak
+                else:
+                    first, second = totals[t] + grad, tl.fma(grad, values[t], weighted[t])
+                new_totals = (first,) + new_totals  # noqa: RUF005
+                new_weighted = (second,) + new_weighted  # noqa: RUF005
         totals, weighted = new_totals, new_weighted
         if grad_start is not None:
             write(grad_start, 0, at, grad_v)
@@ -153,9 +166,8 @@ def _repeats(drive: Drive) -> bool:
     return all(x is None or x.stride(0) == 0 for x in varying)
 
 
-def _arguments(rule: Rule, leak: Tensor | None) -> dict[str, Any]:
-    """The kernel reads a learned leak itself, so that the host need not wait. Any tau allows it."""
-    return rule_arguments(rule if leak is None else rule._replace(tau=2.0))
+def _rows(tables: ByChannel) -> list[Any]:
+    return [strided(None if table is None else table[None]) for table in tables[:2]]
 
 
 def fire(
@@ -164,8 +176,7 @@ def fire(
     channels_last: bool,
     spikes: Tensor | None,
     potentials: Tensor | None,
-    leak: Tensor | None = None,
-    thresholds: Tensor | None = None,
+    tables: ByChannel = NO_TABLES,
 ) -> None:
     steps = drive.x.shape[0]
     pack = spikes is not None and spikes.dtype == torch.int32
@@ -175,15 +186,15 @@ def fire(
         tiles = tiling(drive.x, channels_last, TILE)
     launch(
         _fire, (tiles.programs,), *map(strided, drive), strided(spikes), strided(potentials),
-        leak, strided(None if thresholds is None else thresholds[None]), steps, tiles.sizes,
-        **_arguments(rule, leak), **tiles.blocks,
+        *_rows(tables), steps, tiles.sizes,
+        **rule_arguments(rule, tables.leaks is not None), **tiles.blocks,
         UNROLL=min(steps & -steps, 4), REPEAT=_repeats(drive), PACK=pack,
         EVERY_STEP=potentials is not None and potentials.shape[0] > 1,
     )  # fmt: skip
 
 
 def _chunks(
-    drive: Drive, rule: Rule, channels_last: bool, leak: Tensor | None
+    drive: Drive, rule: Rule, channels_last: bool, tables: ByChannel
 ) -> list[tuple[slice, Drive]]:
     """The drive cut in time, each piece with the potential that it starts from."""
     chunks: list[tuple[slice, Drive]] = []
@@ -191,10 +202,10 @@ def _chunks(
     for first in range(0, drive.x.shape[0], CHUNK):
         if chunks:
             v = torch.empty_like(drive.x[:1], dtype=torch.float32)
-            fire(chunks[-1][1], rule, channels_last, None, v, leak)
+            fire(chunks[-1][1], rule, channels_last, None, v, tables)
         steps = slice(first, first + CHUNK)
-        tables = (None if table is None else table[steps] for table in drive[2:])
-        chunks.append((steps, Drive(drive.x[steps], v, *tables)))
+        others = (None if operand is None else operand[steps] for operand in drive[2:])
+        chunks.append((steps, Drive(drive.x[steps], v, *others)))
     return chunks
 
 
@@ -206,19 +217,19 @@ def fire_backward(
     grad_potentials: Tensor | None,
     grad_currents: Tensor,
     grad_start: Tensor | None,
-    leak: Tensor | None = None,
+    tables: ByChannel = NO_TABLES,
 ) -> Tensor | None:
     steps = drive.x.shape[0]
     repeat = grad_currents.shape[0] < steps
     if repeat and steps > CHUNK:
         each = grad_currents.new_empty(drive.x.shape, dtype=torch.float32)
         sums = fire_backward(
-            drive, rule, channels_last, grad_spikes, grad_potentials, each, grad_start, leak
+            drive, rule, channels_last, grad_spikes, grad_potentials, each, grad_start, tables
         )
         grad_currents.copy_(each.sum(0, keepdim=True))
         return None if sums is None else sums.sum(1, keepdim=True)
 
-    if drive.scale is None:
+    if drive.scale is None and not tables.learns:
         tiles, sums = tiling(drive.x, channels_last, TILE), None
     else:
         tiles = tiling(
@@ -228,7 +239,7 @@ def fire_backward(
     grad_v = None
     if grad_potentials is not None and grad_potentials.shape[0] < steps:
         grad_v, grad_potentials = grad_potentials, None
-    for span, chunk in reversed(_chunks(drive, rule, channels_last, leak)):
+    for span, chunk in reversed(_chunks(drive, rule, channels_last, tables)):
         grad_before = (
             torch.empty_like(chunk.v) if span.start and chunk.v is not None else grad_start
         )
@@ -236,8 +247,9 @@ def fire_backward(
             _fire_backward, (tiles.programs,), *map(strided, chunk), strided(grad_spikes[span]),
             None if grad_potentials is None else strided(grad_potentials[span]), strided(grad_v),
             strided(grad_currents[span]), strided(grad_before),
-            None if sums is None else strided(sums[:, span]), leak, tiles.sizes,
-            **_arguments(rule, leak), **tiles.blocks, STEPS=chunk.x.shape[0], REPEAT=repeat,
+            None if sums is None else strided(sums[:, span]), *_rows(tables), tiles.sizes,
+            **rule_arguments(rule, tables.leaks is not None), **tiles.blocks,
+            STEPS=chunk.x.shape[0], REPEAT=repeat,
         )  # fmt: skip
         grad_v = grad_before
     return sums

@@ -22,6 +22,31 @@ class Drive(NamedTuple):
     shortcut: Tensor | None = None
 
 
+class ByChannel(NamedTuple):
+    """Float32 `[C]`, in the place of a rule's numbers. `Constants` describes the leaks."""
+
+    thresholds: Tensor | None = None
+    leaks: Tensor | None = None
+    learns: bool = False  # whether their gradients are wanted
+
+    @classmethod
+    def of(
+        cls, thresholds: Tensor | None, leaks: Tensor | None, learns: bool = False
+    ) -> "ByChannel":
+        thresholds, leaks = (
+            None if x is None else x.detach().contiguous() for x in (thresholds, leaks)
+        )
+        return cls(thresholds, leaks, learns)
+
+    @property
+    def channels(self) -> int:
+        table = self.leaks if self.thresholds is None else self.thresholds
+        return 1 if table is None else table.shape[0]
+
+
+NO_TABLES = ByChannel()
+
+
 class Firing(NamedTuple):
     """What a kernel needs to fire from its own currents, in inference."""
 

@@ -10,8 +10,8 @@ from uwkernels.ops.affine import affine
 from uwkernels.ops.layout import as_grid, in_layout, is_channels_last
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.neuron import reference
-from uwkernels.ops.neuron.operands import make_drive
-from uwkernels.ops.neuron.rule import Rule
+from uwkernels.ops.neuron.operands import ByChannel, make_drive
+from uwkernels.ops.neuron.rule import Constants, Rule
 from uwkernels.ops.packing import reference as packing
 from uwkernels.ops.packing.registration import new_words, words_grid
 
@@ -36,7 +36,7 @@ def fire_and_pack(
     drive = make_drive(x, scale, shift, shortcut, steps, True)._replace(v=potentials)
     words = new_words(x, (steps, *x.shape[1:]))
     grid = words_grid(words, drive.x)
-    kernels("neuron", x).fire(drive, Rule(*rule), True, grid, potentials, None, thresholds)
+    kernels("neuron", x).fire(drive, Rule(*rule), True, grid, potentials, ByChannel(thresholds))
     return words
 
 
@@ -60,10 +60,9 @@ def reference_fire_and_pack(
     """The definition of `fire_and_pack`, on maps."""
     currents = x if scale is None or shift is None else affine(x, scale, shift)
     currents = currents if shortcut is None else currents + shortcut
-    cell: Any = Rule(*rule)
-    cell = cell if thresholds is None else cell._replace(threshold=thresholds[:, None, None])
+    constants = Constants(Rule(*rule), None if thresholds is None else thresholds[:, None, None])
     start = None if carried is None else carried[0]
-    spikes, end = reference.neuron(currents.expand(steps, -1, -1, -1, -1), start, cell, False)
+    spikes, end = reference.neuron(currents.expand(steps, -1, -1, -1, -1), start, constants)
     if carried is not None:
         carried[0] = end
     return packing.pack(spikes)

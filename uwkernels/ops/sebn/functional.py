@@ -11,7 +11,7 @@ from uwkernels.ops.checks import as_number, check_float, check_operand, check_re
 from uwkernels.ops.layout import in_layout, is_channels_last
 from uwkernels.ops.library import capturable
 from uwkernels.ops.neuron import reference as neuron_reference
-from uwkernels.ops.neuron.rule import Rule
+from uwkernels.ops.neuron.rule import Constants, Rule
 from uwkernels.ops.packing import PackedSpikes
 from uwkernels.ops.sebn import reference
 from uwkernels.ops.sebn.registration import batch_tables, normalize
@@ -86,7 +86,7 @@ def sebn_and_fire(
         y = affine(x, tables[2], tables[3])
         if rule is not None:
             currents = (y if shortcut is None else y + shortcut).expand(steps, *x.shape[1:])
-            y = neuron_reference.neuron(currents, None, rule, False)[0]
+            y = neuron_reference.neuron(currents, None, Constants(rule))[0]
         return y.to(x.dtype)
     constants = n, eps, bool(training), None if rule is None else list(rule)
     y, words = normalize(x, weight, bias, shortcut, tables.detach(), *constants, steps, packed)

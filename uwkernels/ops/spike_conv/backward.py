@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from uwkernels.backends import kernels
+from uwkernels.ops.dense_conv import depthwise
 from uwkernels.ops.geometry import Geometry, own_blocks
-from uwkernels.ops.layout import in_layout, new_steps
+from uwkernels.ops.layout import as_images, in_layout, new_steps
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.packing.packed import logical_shape
 from uwkernels.ops.packing.registration import unpack
@@ -50,6 +51,11 @@ def conv_input_gradient(
         return template
     if channels_last and cpu_transposed.suits(grad, Geometry(*geometry)):
         cpu_transposed.input_gradient(grad, weight, Geometry(*geometry), template)
+        return template
+    if channels_last and len(weight) == 1 and depthwise.suits(grad, Geometry(*geometry)):
+        depthwise.input_gradient(
+            as_images(grad), weight[0], Geometry(*geometry), as_images(template)
+        )
         return template
     size = template.shape
     weight = new_steps(grad, weight.shape, channels_last).copy_(weight)  # cast and laid out at once

@@ -2,6 +2,7 @@ from torch import Tensor
 
 from uwkernels.ops.case import Case, eighths, with_gradients
 from uwkernels.ops.neuron import if_neuron
+from uwkernels.ops.spike_conv.linear import spike_linear
 from uwkernels.ops.spike_conv.registration import spike_conv2d
 
 
@@ -10,4 +11,9 @@ def _convolved(x: Tensor) -> list[Tensor]:
     return with_gradients(spike_conv2d(if_neuron(x)[0], weight, bias, padding=1), weight, bias)
 
 
-CASES = {"spike_conv2d": Case(_convolved)}
+def _multiplied(x: Tensor) -> list[Tensor]:
+    weight = eighths(x, 64, 128)
+    return with_gradients(spike_linear(if_neuron(x)[0].movedim(2, -1), weight), weight)
+
+
+CASES = {"spike_conv2d": Case(_convolved), "spike_linear": Case(_multiplied)}

@@ -67,7 +67,10 @@ def convolve(
     firing: Firing | None,
     out: Tensor,
 ) -> None:
-    """`shortcut` is `[T, N, H, W, C]`. `out` takes the currents, or with `firing` the words."""
+    """`shortcut` is `[T, N, H, W, C]`. `out` takes the currents, or with `firing` the words.
+
+    Here and in `weight_gradient`, `words` may have binary digits as a first dimension.
+    """
     integers = arranged.dtype == torch.int8
     weights = (None, arranged) if integers else (arranged, None)
     sums = (words, *weights, shape, torch.get_num_threads())

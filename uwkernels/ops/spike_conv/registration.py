@@ -80,7 +80,20 @@ def spike_conv2d(
     `weight` and `bias` are as for `F.conv2d`, or have a leading T. The currents have the weight's
     dtype, or autocast's, and the spikes' layout; that of packed spikes is channels-last.
     """
-    op = "spike_conv2d"
+    return convolve_spikes("spike_conv2d", spikes, weight, bias, stride, padding, dilation, groups)
+
+
+def convolve_spikes(
+    op: str,
+    spikes: Tensor | PackedSpikes,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Size = 1,
+    padding: Size | str = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`op` names the caller in errors."""
     shape = make_geometry(weight, stride, padding, dilation, groups)
     check_input(spikes, weight, shape)
     if weight.ndim == 5 and weight.shape[0] != spikes.shape[0]:

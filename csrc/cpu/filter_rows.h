@@ -5,7 +5,7 @@
 #include "cpu/simd.h"
 #include "view.h"
 
-namespace uwk::wavelet {
+namespace uwk::filter {
 
 constexpr int kRun = 4;
 
@@ -57,4 +57,4 @@ void correlate_row(const Vec* const* window, const Vec* row, i64 count, Vec* sum
   }
 }
 
-}  // namespace uwk::wavelet
+}  // namespace uwk::filter
