@@ -16,13 +16,15 @@ import uwkernels
 from battery import settle
 from peers import PlainDenoiser, plain_wtconv, without_our_kernels
 from suyolo import SUYOLO
+from uwdetect.training.memory import keep_freed_memory
 from uwkernels import nn, ops
 from uwkernels.ops.layout import in_layout
 from uwkernels.ops.packing import reference as packing
+from uwkernels.ops.packing.packed import new_edge
 from uwkernels.ops.wavelet import reference as wavelet
 from wavedet import WaveDet
 
-SECONDS = 0.06  # for each contender, and at least two calls
+SECONDS = 0.04  # for each contender in each round, and at least two calls
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +91,25 @@ def conv(kernel, stride=1, depthwise=False):
     return make
 
 
+def from_packed(make, training=False):
+    """PyTorch still gets floats. In training, both give the spikes a gradient."""
+
+    def subject(size):
+        module, spikes = make(size), size.spikes()
+        words, edge = ops.pack_spikes(spikes).words, new_edge(spikes, spikes.shape)
+        packed = ops.PackedSpikes(words, size.channels, edge.requires_grad_() if training else None)
+
+        def ours():
+            with torch.set_grad_enabled(training):
+                y = module(packed)
+            if training:
+                torch.autograd.grad(y, [edge, *module.parameters()], y.detach())
+
+        return ours, on(spikes, module, without_our_kernels(module), training)[1]
+
+    return subject
+
+
 def norm_fire(size):
     return nn.NormFire(nn.SeBN(size.channels, size.steps), nn.IF())
 
@@ -128,6 +149,12 @@ def wavedet(size, training):
     return on(x, model if training else uwkernels.freeze(model, x[:1]), plain, training)
 
 
+CONVOLUTIONS = {
+    "3x3": conv(3),
+    "3x3/2": conv(3, 2),
+    "1x1": conv(1),
+    "depthwise": conv(3, depthwise=True),
+}
 # Each with the axes that mean nothing to it.
 SUBJECTS = {
     "IF": (spiking(lambda _: nn.IF(), Size.currents), "rate"),
@@ -138,13 +165,15 @@ SUBJECTS = {
     "pack": (lambda s: on(s.spikes(), ops.pack_spikes, packing.pack), "rate"),
     "unpack": (unpack, "rate channels_last"),
     "denoiser": (lambda s: on(s.spikes(), ops.spike_denoise, PlainDenoiser().eval()), ""),
-    "conv 3x3": (spiking(conv(3), Size.spikes), ""),
-    "conv 3x3/2": (spiking(conv(3, 2), Size.spikes), ""),
-    "conv 1x1": (spiking(conv(1), Size.spikes), ""),
-    "conv depthwise": (spiking(conv(3, depthwise=True), Size.spikes), ""),
-    "conv 3x3, training": (spiking(conv(3), Size.spikes, True), ""),
-    "conv 1x1, training": (spiking(conv(1), Size.spikes, True), ""),
-    "conv depthwise, training": (spiking(conv(3, depthwise=True), Size.spikes, True), ""),
+    **{
+        f"conv {name}{', training' * training}": (from_packed(make, training), "")
+        for training in (False, True)
+        for name, make in CONVOLUTIONS.items()
+    },
+    **{
+        f"conv {name}, from floats": (spiking(make, Size.spikes), "")
+        for name, make in CONVOLUTIONS.items()
+    },
     "haar_dwt": (lambda s: on(s.currents()[0], ops.haar_dwt, wavelet.haar_dwt), "steps rate"),
     "haar_idwt": (haar_idwt, "steps rate"),
     "WTConv2d": (lambda s: wtconv(s, False), "steps rate"),
@@ -177,7 +206,10 @@ def sweep(name):
         for value in values:
             size = Size(**{axis: value})
             torch.set_num_threads(size.threads)
-            ours, plain = map(fastest, subject(size))
+            runs = subject(size)
+            # In turns, so that neither alone pays for growing the heap.
+            rounds = [[fastest(run) for run in runs] for _ in range(2)]
+            ours, plain = map(min, zip(*rounds, strict=True))
             ratios.append(plain / ours)
             parts.append(f"{value}:{ratios[-1]:.2g}" if ratios[-1] < 99 else f"{value}:99+")
     print(f"{name}: least {min(ratios):.2f}, median {sorted(ratios)[len(ratios) // 2]:.1f}")
@@ -186,6 +218,7 @@ def sweep(name):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
+    keep_freed_memory()  # as in conftest.py
     for name in SUBJECTS:
         if any(part in name for part in sys.argv[1:] or [""]):
             sweep(name)

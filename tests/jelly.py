@@ -48,8 +48,8 @@ def todays_model(name, images=None):
         model = getattr(found, function)(num_classes=10)
     for norm in model.modules():
         if isinstance(norm, torch.nn.modules.batchnorm._BatchNorm):
-            # So that it fires as trained ones do. A LIF neuron of the transformers halves its input.
-            norm.weight.data.fill_(2 if name in _NEWER and name != "MS-ResNet" else 1)
+            # So that 10% to 30% of its neurons fire. Some weights start at 0.
+            norm.weight.data.fill_(1.5 if name in ("Spikformer", "QKFormer") else 1)
     return model if images is None else settle(model, images)
 
 

@@ -14,19 +14,24 @@ struct Currents {
   View<const float> scale, shift;  // [T, C]; either may be absent
   const float* shortcut;           // may be null
 
-  // One vector of channels, for so many pixels of one step.
-  UWK_INLINE void put_row(i64 pixel, i64 count, i64 channel, const Vec* sums) const {
-    const i64 lanes = channels - channel;
-    const i64 t = shift && shift.stride[0] ? pixel / step_pixels : 0;
-    const Vec factor = scale ? load(scale.at(t) + channel, lanes) : splat(1);
-    const Vec offset = shift ? load(shift.at(t) + channel, lanes) : Vec{};
-    for (i64 i = 0, at = pixel * channels + channel; i < count; ++i, at += channels) {
-      const Vec current = sums[i] * factor + offset;
-      store(out + at, shortcut ? current + load(shortcut + at, lanes) : current, lanes);
-    }
-  }
+  // The same for the pixels of one step.
+  struct Step {
+    float* out;
+    i64 channels;
+    const float *scale, *shift, *shortcut;
 
-  UWK_INLINE void put(i64 pixel, i64 channel, Vec sums) const { put_row(pixel, 1, channel, &sums); }
+    UWK_INLINE void put(i64 pixel, i64 channel, Vec sums) const {
+      const i64 lanes = channels - channel, at = pixel * channels + channel;
+      if (scale) sums *= load(scale + channel, lanes);
+      if (shift) sums += load(shift + channel, lanes);
+      store(out + at, shortcut ? sums + load(shortcut + at, lanes) : sums, lanes);
+    }
+  };
+
+  UWK_INLINE Step step_of(i64 pixel) const {
+    const i64 t = shift && shift.stride[0] ? pixel / step_pixels : 0;
+    return {out, channels, scale ? scale.at(t) : nullptr, shift ? shift.at(t) : nullptr, shortcut};
+  }
 };
 
 }  // namespace uwk::dense

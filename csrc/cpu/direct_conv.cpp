@@ -35,7 +35,7 @@ void round_to_bytes(In x, float most, View<float> out) {
 void byte_conv(In x, In weights, conv::GeometryValues geometry, const Currents currents) {
   convolve_directly<kBytes>(
       x, weights, conv::Geometry::from(geometry), [=](i64 pixel, i64 channel, Vec sums) {
-        currents.put(pixel, channel, __builtin_convertvector(IntVec(sums), Vec));
+        currents.step_of(pixel).put(pixel, channel, __builtin_convertvector(IntVec(sums), Vec));
       });
 }
 

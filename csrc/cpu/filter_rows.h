@@ -17,7 +17,7 @@ UWK_INLINE void filter_run(const Vec* const* window, i64 at, const Vec* taps, Ve
     const Vec* row = window[y] + at;
 #pragma GCC unroll 32
     for (int i = 0; i < Count + K - 1; ++i) {
-      const Vec pixel = row[i];
+      const Vec pixel = in_register(row[i]);
 #pragma GCC unroll 16
       for (int x = 0; x < K; ++x)
         if (i - x >= 0 && i - x < Count) sums[i - x] = fma(pixel, taps[y * K + x], sums[i - x]);
@@ -44,7 +44,7 @@ void correlate_row(const Vec* const* window, const Vec* row, i64 count, Vec* sum
     for (i64 at = 0; at < count; at += kRun) {
 #pragma GCC unroll 16
       for (int i = 0; i < kRun + K - 1; ++i) {
-        const Vec pixel = window[y][at + i];
+        const Vec pixel = in_register(window[y][at + i]);
 #pragma GCC unroll 4
         for (int j = 0; j < kRun; ++j)
           if (i - j >= 0 && i - j < K)

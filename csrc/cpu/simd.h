@@ -33,6 +33,15 @@ using ShortVec = std::int16_t __attribute__((vector_size(4 * kLanes)));
 
 UWK_INLINE Vec splat(float value) { return value - Vec{}; }
 
+// Keeps the compiler from loading a value again, and from reordering sums until they spill.
+template <typename Vector>
+UWK_INLINE Vector in_register(Vector value) {
+#ifdef __x86_64__
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
+
 UWK_INLINE IntVec lane_index() {
   IntVec index;
   for (int lane = 0; lane < kLanes; ++lane) index[lane] = lane;

@@ -1,4 +1,6 @@
 // Between PyTorch's order of weights and the spike convolution's.
+#include <memory>
+
 #include "cpu/kernel.h"
 #include "cpu/patches.h"
 #include "cpu/select_rows.h"
@@ -13,9 +15,25 @@ inline std::vector<i64> patch_bits(const Geometry& g) {
   return bits;
 }
 
-// From [sets, out, in, kh, kw] to [sets, groups * tiles, words, 65, width].
+// That of arranged weights. `SpikeSums` describes it.
+std::vector<i64> arranged_shape(i64 sets, GeometryValues geometry, bool integers) {
+  const auto g = Geometry::from(geometry);
+  if (g.is_depthwise()) return {sets, g.taps(), ceil_div(g.groups, 16) * 16};
+  const auto [tiles, words, width] = tiling(geometry, integers);
+  return {sets, g.groups * tiles, words, kRowsPerWord, width};
+}
+UWK_KERNEL(arranged_shape);
+
+// From contiguous [sets, out, in, kh, kw].
 void arrange_weights(View<const float> weight, GeometryValues geometry, View<float> arranged) {
   const auto g = Geometry::from(geometry);
+  if (g.is_depthwise()) {
+    std::fill_n(arranged.data, arranged.numel(), 0.f);
+    for (i64 set = 0; set < weight.size[0]; ++set)
+      scatter_columns(weight.at(set), g.taps(), g.groups, g.taps(),
+                      [&](i64 tap) { return arranged.at(set, tap); });
+    return;
+  }
   const i64 tiles = arranged.size[1], per_group = tiles / g.groups, width = arranged.size[4];
   const i64 columns = g.group_in() * g.taps(), rows = arranged.size[2] * kRowsPerWord;
   auto row_of = patch_bits(g);
@@ -37,6 +55,32 @@ void arrange_weights(View<const float> weight, GeometryValues geometry, View<flo
   });
 }
 UWK_KERNEL(arrange_weights);
+
+// `convolve` with weights in PyTorch's order, for a call in training. `bias` is [1 or T, C], and
+// `out` is [T, N, C, H, W], dense in either layout.
+void arrange_and_convolve(Digits x, In weight, In bias, GeometryValues geometry, i64 threads,
+                          View<float> out) {
+  const std::vector<i64> size = arranged_shape(weight.size[0], geometry, false);
+  std::vector<i64> stride(size.size(), 1);
+  for (i64 dim = size.size() - 1; dim > 0; --dim) stride[dim - 1] = stride[dim] * size[dim];
+  const auto memory = std::make_unique_for_overwrite<Vec[]>(size[0] * stride[0] / kLanes);
+  float* const arranged = reinterpret_cast<float*>(memory.get());
+  const int ndim = size.size();
+  arrange_weights(weight, geometry, {arranged, size.data(), stride.data(), ndim});
+
+  const i64 steps = out.size[0], images = out.size[1], channels = out.size[2],
+            area = out.size[3] * out.size[4];
+  const bool channels_last = channels == 1 || out.stride[2] == 1;
+  const i64 grid_size[] = {steps, channels_last ? 1 : images, channels_last ? images * area : area,
+                           channels};
+  const i64 grid_stride[] = {images * channels * area, channels * area,
+                             channels_last ? channels : 1, channels_last ? 1 : area};
+  const i64 shift_stride[] = {bias && bias.size[0] > 1 ? channels : 0, 1};
+  convolve(x, {arranged, size.data(), stride.data(), ndim}, {}, geometry, threads, {},
+           {bias.data, bias.size, shift_stride, 2}, {}, channels_last,
+           {out.data, grid_size, grid_stride, 4});
+}
+UWK_KERNEL(arrange_and_convolve);
 
 // Adds up the shares of [shares, sets, groups * tiles, patch bits, width] into [sets, out, in, kh,
 // kw].

@@ -109,8 +109,8 @@ def test_opcheck(kind, side):
     x, weight = inputs(kind, 2, 3, 8, side, side), torch.randn(4, 8, 1, 1)
     geometry = list(make_geometry(weight, 1, 0, 1, 1))
     torch.library.opcheck(
-        dense_fire, (x, weight, None, None, None, geometry, list(nn.IF().constants().rule), 2)
+        dense_fire.op, (x, weight, None, None, None, geometry, list(nn.IF().constants().rule), 2)
     )
     torch.library.opcheck(
-        checked_conv, (x.requires_grad_(), weight.requires_grad_(), None, geometry, True)
+        checked_conv.op, (x.requires_grad_(), weight.requires_grad_(), None, geometry, True)
     )

@@ -36,7 +36,7 @@ def test_matches_conv2d(
 @torch.no_grad()
 def test_opcheck():
     arranged = arrange(torch.randn(16, 16, 3, 3), 2, 0)
-    torch.library.opcheck(dense_conv, (torch.randn(1, 16, 5, 6), arranged, None, 2, True))
+    torch.library.opcheck(dense_conv.op, (torch.randn(1, 16, 5, 6), arranged, None, 2, True))
 
 
 @pytest.mark.skipif(not uwkernels.backends.has_wide_vectors(), reason="needs AVX2")

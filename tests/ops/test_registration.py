@@ -34,7 +34,7 @@ def test_opcheck(real_device, layout):
         (ops.unpack_spikes(model(x)).sum() + v.sum()).backward()
         ops.spike_denoise(laid_out(random_spikes(*x.shape, device=real_device), layout))
         freeze(model, x.detach())(x.detach())
-    assert len({op for op, _ in calls.seen}) == 13
+    assert len({op for op, _ in calls.seen}) == 14
 
     differentiable = {
         "uwkernels::neuron": (0, 1),

@@ -160,6 +160,14 @@ class JellyNeuron(Accelerated):
         node = Node(module)
         return node.dynamics_obstacle(module) or node.gradient_obstacle(module)
 
+    def is_small(self, x: Any) -> bool:
+        """Only a single step can be, and only where its own code would keep float32 potentials."""
+        is_small = super().is_small(x) and x.dtype == torch.float32
+        return is_small and not self._node.takes_steps(self.module)
+
+    def work(self) -> float:
+        return 32
+
     def run(self, x: Any) -> Any:
         module, node = self.module, self._node
         in_steps = node.takes_steps(module)

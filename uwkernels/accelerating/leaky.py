@@ -55,6 +55,9 @@ class Leaky(Accelerated):
             return "its surrogate is not snnTorch's atan, sigmoid or fast_sigmoid"
         return _step_obstacle(module)
 
+    def work(self) -> float:
+        return 3
+
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.run(*args) if len(args) in (1, 2) and not kwargs else NotImplemented
 

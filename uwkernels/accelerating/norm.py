@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uwkernels.accelerating.patching import Accelerated, is_small, suits_kernels
+from uwkernels.accelerating.patching import Accelerated, suits_kernels
 from uwkernels.accelerating.recognising import takes_steps
 from uwkernels.ops.layout import reshaped
 from uwkernels.ops.sebn import sebn
@@ -18,7 +18,7 @@ def _row(table: Tensor | None) -> Tensor | None:
 
 
 def _serves(norm: Any, x: Any, ranks: tuple[int, ...]) -> bool:
-    if not suits_kernels(x) or is_small(x, x.numel()) or BatchNorm.obstacle(norm):
+    if not suits_kernels(x) or BatchNorm.obstacle(norm):
         return False
     steps = takes_steps(norm)
     fits = x.ndim - steps in ranks and x.shape[1 + steps] == norm.num_features
@@ -49,11 +49,17 @@ class BatchNorm(Accelerated):
         tracks = module.track_running_stats and module.running_mean is not None
         return None if tracks and module.momentum is not None else "it keeps no moving averages"
 
+    def work(self) -> float:
+        return 1
+
     def run(self, x: Any) -> Any:
         norm = self.module
         if not _serves(norm, x, self._ranks):
             return NotImplemented
-        maps = (x.flatten(0, 1) if takes_steps(norm) else x).unsqueeze(0)
+        images = x.flatten(0, 1) if takes_steps(norm) else x
+        if not norm.training and images.is_cpu and (images.ndim == 4 or images.is_contiguous()):
+            return NotImplemented  # one multiply-add, which PyTorch is slow at only on tokens
+        maps = images.unsqueeze(0)
         if norm.training:
             y = _train(norm, maps)
         else:

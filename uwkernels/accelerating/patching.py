@@ -5,6 +5,7 @@ would hide a layer from them.
 """
 
 import functools
+import math
 from types import MethodType
 from typing import Any, ClassVar
 
@@ -15,9 +16,11 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from uwkernels.backends import uses_reference
+from uwkernels.ops.transposing import made_contiguous
 
 ATTRIBUTE = "_uwkernels_patch"
-FEW_ELEMENTS = 100_000
+# In training on a CPU, PyTorch has normalised so many elements before our calls have got going.
+FEW_ELEMENTS = 300_000
 
 
 class Patch:
@@ -52,6 +55,16 @@ class Patch:
         if isinstance(value, functools.partial):
             return any(argument is self for argument in value.args)
         return value is self or (isinstance(value, MethodType) and value.__self__ is self)
+
+    def work(self) -> float:
+        """The module's own time for an element of its input, as a multiple of a norm's."""
+        return math.inf
+
+    def is_small(self, x: Any) -> bool:
+        """Whether the module's own code would be the faster."""
+        if type(x) is not Tensor or not x.is_cpu or torch.compiler.is_compiling():
+            return False
+        return x.numel() * self.work() * (1 if torch.is_grad_enabled() else 3) < FEW_ELEMENTS
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result, or `NotImplemented` if the module's own code must run."""
@@ -107,14 +120,20 @@ def _reattached(kind: type[Patch], module: nn.Module) -> Patch:
 
 
 def _call(patch: Patch, /, *args: Any, **kwargs: Any) -> Any:
+    x = args[0] if args else None
     # Channels-last maps from the caller stay so, as they would in the plain model.
-    shields = patch.contiguous_outputs and not any(map(is_channels_last, tree_leaves(args)))
+    shields = patch.contiguous_outputs and not any(map(is_channels_last, _leaves(args)))
     if patch.contiguous_inputs:
-        args, kwargs = contiguous((args, kwargs))
-    result = patch.call(args, kwargs)
+        args, kwargs = contiguous(args), kwargs and contiguous(kwargs)
+    result = NotImplemented if patch.is_small(x) else patch.call(args, kwargs)
     if result is NotImplemented:
         result = patch.own_forward(*args, **kwargs)
     return contiguous(result) if shields else result
+
+
+def _leaves(value: Any) -> Any:
+    is_flat = type(value) is tuple and all(isinstance(x, Tensor) for x in value)
+    return value if is_flat else tree_leaves(value)  # which takes longer than a small layer
 
 
 class Accelerated(Patch):
@@ -158,8 +177,8 @@ def may_be_ours(x: Any) -> bool:
 def contiguous(value: Any) -> Any:
     """`value` without channels-last maps; the very same object if it has none."""
     if isinstance(value, Tensor):
-        return value.contiguous() if may_be_ours(value) else value
-    if not any(map(may_be_ours, tree_leaves(value))):
+        return made_contiguous(value) if may_be_ours(value) else value
+    if not any(map(may_be_ours, _leaves(value))):
         return value
     return tree_map_only(Tensor, contiguous, value)
 
@@ -172,11 +191,6 @@ def _operations_are_watched() -> bool:
         return True
     modes = _get_current_function_mode_stack()  # torch's own include the default device
     return any(type(mode).__module__.partition(".")[0] != "torch" for mode in modes)
-
-
-def is_small(x: Tensor, elements: int) -> bool:
-    """Whether PyTorch would do the work on so many elements before a call of ours has begun."""
-    return x.is_cpu and not torch.compiler.is_compiling() and elements < FEW_ELEMENTS
 
 
 def suits_kernels(x: Any) -> bool:

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from uwkernels.accelerating.patching import Accelerated, suits_kernels
 from uwkernels.accelerating.recognising import names_in
-from uwkernels.accelerating.synapses import repays_checking
+from uwkernels.accelerating.synapses import can_check, work_of
 from uwkernels.backends import uses_triton
 from uwkernels.ops.checked_conv import checked_conv2d
 from uwkernels.ops.geometry import layer_geometry
@@ -83,6 +83,9 @@ class RedirectedConv(Accelerated):
     def obstacle(module: Any) -> str | None:
         return None if layer_geometry(module) else "it does not pad both sides alike with zeros"
 
+    def work(self) -> float:
+        return work_of(self.module)
+
     def run(self, x: Any) -> Any:
         layer = self.module
         if torch.compiler.is_compiling() or not suits_kernels(x) or uses_triton(x) or x.ndim != 5:
@@ -90,7 +93,7 @@ class RedirectedConv(Accelerated):
         if x.is_inference() or layer.weight.is_inference():  # nothing would tell of a write
             return NotImplemented
         shape = layer_geometry(layer)
-        if shape is None or not repays_checking(x, layer.weight, shape):
+        if shape is None or not can_check(x, layer.weight, shape):
             return NotImplemented
         with _AllStepsAtOnce(layer, x):
             return self.own_forward(x)

@@ -1,11 +1,12 @@
 """Convolutions and linear layers, which look at each input to see whether it is spikes."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from uwkernels.accelerating.patching import Accelerated, is_small, suits_kernels
+from uwkernels.accelerating.patching import Accelerated, suits_kernels
 from uwkernels.accelerating.recognising import takes_steps
 from uwkernels.accelerating.strides import LayoutSource
 from uwkernels.backends import uses_triton
@@ -15,7 +16,7 @@ from uwkernels.ops.dense_conv import depthwise
 from uwkernels.ops.geometry import Geometry, layer_geometry
 from uwkernels.ops.layout import in_layout, reshaped
 
-_MULTIPLY_ADDS = 128  # that take as long as one element does in a neuron or a norm
+_MULTIPLY_ADDS = 256  # on which we save as much time as on one element of a norm
 
 
 def _serves(x: Any, weight: Tensor) -> bool:
@@ -24,17 +25,17 @@ def _serves(x: Any, weight: Tensor) -> bool:
     return x.dtype == weight.dtype or torch.is_autocast_enabled(x.device.type)
 
 
-def repays_checking(maps: Tensor, weight: Tensor, shape: Geometry) -> bool:
-    """Whether `checked_conv2d` should take these maps. For a misfit, the layer raises its error."""
+def can_check(maps: Tensor, weight: Tensor, shape: Geometry) -> bool:
+    """Whether `checked_conv2d` can take these maps. For a misfit, the layer raises its error."""
     if not _serves(maps, weight) or maps.shape[2] != shape.in_channels:
         return False
-    steps, images, channels, height, width = shape.output_shape(maps.movedim(2, -1))
-    if min(height, width) < 1:
-        return False
-    outputs = steps * images * channels * height * width
-    return not is_small(
-        maps, outputs * (_MULTIPLY_ADDS + shape.taps * shape.group_in) // (2 * _MULTIPLY_ADDS)
-    )
+    return min(shape.output_shape(maps.movedim(2, -1))) > 0
+
+
+def work_of(conv: Any) -> float:
+    """`Patch.work` of a convolution."""
+    each_input = conv.out_channels // conv.groups * math.prod(conv.kernel_size)
+    return 1 + each_input / math.prod(conv.stride) / _MULTIPLY_ADDS
 
 
 class Conv(LayoutSource):
@@ -49,9 +50,12 @@ class Conv(LayoutSource):
         shape = layer_geometry(module)
         if shape is None:
             return "it does not pad both sides alike with zeros"
-        if module.groups == module.in_channels > 1 and not depthwise.has_kernel(shape):
-            return "it is depthwise, and not of 3x3 to 9x9 at stride 1"
+        if module.groups == module.in_channels > 1 and not depthwise.beats_pytorch(shape):
+            return "it is depthwise, and not of 5x5 to 9x9 at stride 1"
         return None
+
+    def work(self) -> float:
+        return work_of(self.module)
 
     def compute(self, x: Any, channels_last: bool) -> Any:
         conv = self.module
@@ -63,7 +67,7 @@ class Conv(LayoutSource):
             return NotImplemented
         maps = x if steps else x.unsqueeze(0)
         maps = maps if has_rows else maps.unsqueeze(3)
-        if not repays_checking(maps, weight, shape):
+        if not can_check(maps, weight, shape):
             return NotImplemented
         if uses_triton(x):  # the host would have to wait to learn what the input is
             if not has_rows or shape.is_depthwise:
@@ -86,18 +90,21 @@ class Linear(Accelerated):
     family = known = ("torch.Linear",)
     effect = "on a CPU, event-driven whenever its input is spikes"
 
+    def is_small(self, x: Any) -> bool:
+        if type(x) is not Tensor or torch.compiler.is_compiling():
+            return False
+        return x.numel() < FEW_ROWS * self.module.in_features
+
     def run(self, x: Any) -> Any:
         linear = self.module
         outputs, inputs = (weight := linear.weight).shape
         if not _serves(x, weight) or uses_triton(x) or x.shape[-1:] != (inputs,):
             return NotImplemented
-        if x.numel() < FEW_ROWS * inputs or not outputs:
-            return NotImplemented
         maps, shape = (
             x.reshape(1, -1, inputs, 1, 1),
             Geometry(inputs, outputs, 1, 1, 1, 1, 0, 0, 1, 1, 1),
         )
-        if not repays_checking(maps, weight, shape):
+        if not can_check(maps, weight, shape):
             return NotImplemented
         out = checked_conv2d(maps, weight[:, :, None, None], linear.bias, shape)
         return reshaped(out, (*x.shape[:-1], outputs))

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from uwkernels.ops.transposing import made_contiguous
+
 
 def is_channels_last(x: Tensor) -> bool:
     return x.ndim >= 3 and x.shape[2] > 1 and x.stride(2) == 1
@@ -24,8 +26,10 @@ def as_grid(x: Tensor, channels_last: bool) -> Tensor:
 
     Channels-last images join into one, and C has stride 1. Otherwise positions have stride 1.
     """
-    steps, images, channels = x.shape[:3]
-    positions = math.prod(x.shape[3:])
+    steps, images, channels, *sides = x.shape
+    positions = math.prod(sides)
+    if channels_last != is_channels_last(x) and positions > 1 and channels > 1 and x.stride(0):
+        x = in_layout(x, channels_last)
     if channels_last:
         return _unit_stride(x.movedim(2, -1).reshape(steps, 1, images * positions, channels))
     return _unit_stride(x.reshape(steps, images, channels, positions)).transpose(2, 3)
@@ -34,13 +38,16 @@ def as_grid(x: Tensor, channels_last: bool) -> Tensor:
 def as_line(x: Tensor, channels_last: bool) -> Tensor:
     """`x` of shape `[T, ...]` as a grid of one channel, for work that treats all elements alike."""
     ordered = x.movedim(2, -1) if channels_last else x
+    ordered = (
+        ordered if ordered.stride(-1) == 1 or not ordered.stride(0) else made_contiguous(ordered)
+    )
     line = ordered.reshape(x.shape[0], 1, math.prod(x.shape[1:]), 1)
     return line if line.stride(2) == 1 else line.contiguous()
 
 
 def as_images(x: Tensor) -> Tensor:
     """Maps `[T, N, C, H, W]` as contiguous `[T * N, H, W, C]`: a view of channels-last ones."""
-    return x.movedim(2, -1).contiguous().flatten(0, 1)
+    return made_contiguous(x.movedim(2, -1)).flatten(0, 1)
 
 
 def as_table(x: Tensor | None, steps: int) -> Tensor | None:
@@ -57,7 +64,7 @@ def _unit_stride(x: Tensor) -> Tensor:
 
 def in_layout(x: Tensor, channels_last: bool) -> Tensor:
     """`x` with the strides of `new_steps`, copied only if it must be."""
-    return x.movedim(2, -1).contiguous().movedim(-1, 2) if channels_last else x.contiguous()
+    return made_contiguous(x.movedim(2, -1)).movedim(-1, 2) if channels_last else made_contiguous(x)
 
 
 def reshaped(result: Tensor, shape: Sequence[int]) -> Tensor:
@@ -65,7 +72,7 @@ def reshaped(result: Tensor, shape: Sequence[int]) -> Tensor:
 
     On a view, `detach_` fails, and `+=` costs copies and the layout in the backward pass.
     """
-    return torch.ops.aten._unsafe_view(result, shape)
+    return torch.ops.aten._unsafe_view.default(result, shape)
 
 
 def distinct_steps(x: Tensor) -> Tensor:

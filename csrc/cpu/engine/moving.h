@@ -123,14 +123,18 @@ inline void sum_steps(const float* from, i64 steps, i64 length, float* to) {
 // Puts [images, pixels, channels] at channel `at` of [images, all, pixels].
 inline void put_channels_first(const float* from, i64 images, i64 pixels, i64 channels, float* to,
                                i64 all, i64 at) {
-  constexpr i64 kStretch = 128;
-  const i64 stretches = ceil_div(pixels, kStretch);
-  parallel_for(images * stretches, kGrain / (kStretch * channels), [&](i64 begin, i64 end) {
+  // In blocks, so that there are tasks for all threads whichever side is long.
+  constexpr i64 kPixels = 128, kChannels = 512;
+  const i64 down = ceil_div(pixels, kPixels), across = ceil_div(channels, kChannels);
+  const i64 block = std::min(pixels, kPixels) * std::min(channels, kChannels);
+  parallel_for(images * down * across, kGrain / block, [&](i64 begin, i64 end) {
     for (i64 task = begin; task < end; ++task) {
-      const i64 image = task / stretches, first = task % stretches * kStretch;
-      scatter_columns(from + (image * pixels + first) * channels, channels,
-                      std::min(kStretch, pixels - first), channels,
-                      [&](i64 c) { return to + (image * all + at + c) * pixels + first; });
+      const i64 image = task / across / down, pixel = task / across % down * kPixels;
+      const i64 channel = task % across * kChannels;
+      scatter_columns(
+          from + (image * pixels + pixel) * channels + channel, channels,
+          std::min(kPixels, pixels - pixel), std::min(kChannels, channels - channel),
+          [&](i64 c) { return to + (image * all + at + channel + c) * pixels + pixel; });
     }
   });
 }

@@ -17,14 +17,6 @@ UWK_INLINE Bytes load_bytes(const void* from) {
   return value;
 }
 
-// Keeps the compiler from loading a value again, and from reordering sums until they spill.
-UWK_INLINE Bytes in_register(Bytes value) {
-#ifdef __x86_64__
-  asm volatile("" : "+v"(value));
-#endif
-  return value;
-}
-
 // `count` words that lie `hop` apart, and zeros after them. A kHop of 0 stands for any.
 template <int kHop>
 UWK_INLINE IntVec load_every(const Word* words, int hop, int count) {

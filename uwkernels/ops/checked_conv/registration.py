@@ -13,11 +13,15 @@ from uwkernels.ops.checked_conv import dense
 from uwkernels.ops.checked_conv.planes import MOST_PLANES, Multiples, split_into_planes
 from uwkernels.ops.dense_conv import depthwise
 from uwkernels.ops.geometry import Geometry
-from uwkernels.ops.layout import as_images, as_table, distinct_steps, in_layout, new_steps
+from uwkernels.ops.layout import as_images, distinct_steps, in_layout, new_steps
 from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.packing.packed import word_count
 from uwkernels.ops.spike_conv import cpu
-from uwkernels.ops.spike_conv.backward import conv_input_gradient, conv_weight_gradient
+from uwkernels.ops.spike_conv.backward import (
+    conv_bias_gradient,
+    conv_input_gradient,
+    conv_weight_gradient,
+)
 from uwkernels.ops.spike_conv.registration import spike_conv
 
 
@@ -47,19 +51,14 @@ def checked_conv(
     shape, planes = Geometry(*geometry), _new_planes(x)
     stays_dense = dense.is_small_product(x.shape, shape) or depthwise.suits(x, shape)
     count, unit = found = Multiples(0) if stays_dense else split_into_planes(x, planes, shape)
-    shift = None if bias is None else bias[None]
+    shift, scaled = None if bias is None else bias[None], weight if unit == 1 else weight * unit
     if count == 0:
         out = _dense(x, weight, bias, shape, channels_last)
     elif count == 1:
-        scaled = weight if unit == 1 else weight * unit
         out = spike_conv(planes[0], None, scaled[None], shift, geometry, x.dtype, channels_last)
     else:
         out = _new_output(x, shape, channels_last)
-        scale = None if unit == 1 else x.new_full((len(x), len(weight)), unit)
-        arranged = cpu.arrange(weight[None], shape, x.dtype)
-        cpu.convolve(
-            planes[:count], arranged, shape, scale, as_table(shift, len(x)), None, None, out
-        )
+        cpu.arrange_and_convolve(planes[:count], scaled[None], shift, shape, out)
     return out, planes, torch.tensor(found, dtype=torch.float32, device="cpu")
 
 
@@ -118,7 +117,7 @@ def _(ctx: Any, grad: Tensor | None, *unused: None) -> Any:
     elif ctx.needs_input_grad[0]:
         grad_x = conv_input_gradient(grad, planes[0], weight[None], ctx.geometry, True)
     if ctx.needs_input_grad[2]:
-        grad_bias = grad.sum((0, 1, 3, 4))
+        grad_bias = conv_bias_gradient(grad).sum(0)
     return grad_x, grad_weight, grad_bias, None, None
 
 

@@ -14,8 +14,13 @@ def has_kernel(shape: Geometry) -> bool:
     return shape.is_depthwise and is_square and is_plain
 
 
+def beats_pytorch(shape: Geometry) -> bool:
+    """With nothing fused into it, 3x3 is only as fast."""
+    return has_kernel(shape) and shape.taps > 9
+
+
 def suits(x: Tensor, shape: Geometry) -> bool:
-    return x.is_cpu and x.dtype == torch.float32 and has_kernel(shape) and has_wide_vectors()
+    return x.is_cpu and x.dtype == torch.float32 and beats_pytorch(shape) and has_wide_vectors()
 
 
 def arrange(weight: Tensor) -> Tensor:

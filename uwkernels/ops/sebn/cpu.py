@@ -5,15 +5,14 @@ from torch import Tensor
 
 from uwkernels.backends import native
 from uwkernels.ops.cpu_floats import widened, widened_output
-from uwkernels.ops.sebn import reference
 
 
 def batch_tables(
     x: Tensor, channels_last: bool, weight: Tensor, bias: Tensor, n: float, eps: float, out: Tensor
 ) -> None:
-    mean, var = out[:2]
+    mean, var = out[0], out[1]
     native().moments(widened(x), channels_last, mean, var)
-    out[2], out[3] = reference.scale_and_shift(mean, var, weight, bias, n, eps)
+    native().norm_tables(mean, var, weight, bias, n, eps, out)
 
 
 def gradient_sums(x: Tensor, grad: Tensor, channels_last: bool) -> Tensor:
@@ -30,12 +29,7 @@ def gradient_tables(
 
     `share` is each element's weight in the mean and variance.
     """
-    mean, var, scale, _ = tables
-    total, weighted = sums.sum(2)
-    centred, spread = weighted - mean * total, var + eps
-    slope = -share * scale * centred / spread
-    offset = -share * scale * total - slope * mean
-    torch.stack([centred * torch.rsqrt(n * spread), total, slope, offset], out=out)
+    native().gradient_tables(sums, tables, n, eps, share, out)
 
 
 def affine(

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uwkernels.backends import uses_reference
+from uwkernels.backends import uses_reference, uses_triton
 from uwkernels.ops.affine import affine
 from uwkernels.ops.checks import as_number, check_float, check_operand, check_required
 from uwkernels.ops.layout import in_layout, is_channels_last
@@ -13,8 +13,9 @@ from uwkernels.ops.library import capturable
 from uwkernels.ops.neuron import reference as neuron_reference
 from uwkernels.ops.neuron.rule import Constants, Rule
 from uwkernels.ops.packing import PackedSpikes
+from uwkernels.ops.remembering import remembered
 from uwkernels.ops.sebn import reference
-from uwkernels.ops.sebn.registration import batch_tables, normalize
+from uwkernels.ops.sebn.registration import batch_tables, evaluate, normalize
 
 _TABLES = [f"{name} ([T, C])" for name in ("weight", "bias", "running_mean", "running_var")]
 
@@ -24,6 +25,27 @@ def _constants(op: str, n: float, eps: float) -> tuple[float, float]:
     if not (n > 0 and eps >= 0):
         raise ValueError(f"{op}: expected n > 0 and eps >= 0, got n={n} and eps={eps}")
     return n, eps
+
+
+@remembered
+def _checked(
+    x: Tensor, tables: tuple[Tensor | None, ...], shortcut: Tensor | None, n: float, eps: float
+) -> tuple[float, float]:
+    check_float("sebn", "x", x)
+    if x.ndim < 3 or x.shape[0] == 0:
+        raise ValueError(f"sebn: expected x of shape [T, N, C, ...], got {list(x.shape)}")
+    for name, table in zip(_TABLES, tables, strict=True):
+        check_operand("sebn", name, table, (x.shape[0], x.shape[2]), x.device)
+    check_operand("sebn", "shortcut", shortcut, x.shape, x.device)
+    return _constants("sebn", n, eps)
+
+
+def _as(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype == dtype else x.to(dtype)  # asking is quicker than `to`
+
+
+def _needs_gradient(*operands: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(x.requires_grad for x in operands)
 
 
 def track(statistics: tuple[Tensor | None, Tensor | None], moments: Any, momentum: float) -> None:
@@ -52,24 +74,21 @@ def sebn_and_fire(
 
     Those are `PackedSpikes` if `packed` is set and a kernel serves `x`.
     """
-    check_float("sebn", "x", x)
-    if x.ndim < 3 or x.shape[0] == 0:
-        raise ValueError(f"sebn: expected x of shape [T, N, C, ...], got {list(x.shape)}")
+    n, eps = _checked(x, (weight, bias, running_mean, running_var), shortcut, n, eps)
     shape = (x.shape[0], x.shape[2])
-    for name, table in zip(_TABLES, (weight, bias, running_mean, running_var), strict=True):
-        check_operand("sebn", name, table, shape, x.device)
-    n, eps = _constants("sebn", n, eps)
-    check_operand("sebn", "shortcut", shortcut, x.shape, x.device)
-
     plain, wide = uses_reference(x), neuron_reference.potential_dtype(x)
-    weight = x.new_ones(shape, dtype=wide) if weight is None else weight.to(wide)
-    bias = x.new_zeros(shape, dtype=wide) if bias is None else bias.to(wide)
+    weight = x.new_ones(shape, dtype=wide) if weight is None else _as(weight, wide)
+    bias = x.new_zeros(shape, dtype=wide) if bias is None else _as(bias, wide)
     if packed and not plain and not is_channels_last(x):
         x = in_layout(x, True)
     if not training:
         if running_mean is None or running_var is None:
             raise ValueError("sebn: expected running_mean and running_var in evaluation, got None")
-        tables = reference.tables(running_mean.to(wide), running_var.to(wide), weight, bias, n, eps)
+        given = _as(running_mean, wide), _as(running_var, wide), weight, bias
+        is_simple = not plain and rule is None and x.dtype == torch.float32 and not uses_triton(x)
+        if is_simple and not _needs_gradient(x, weight, bias):
+            return evaluate(x, *given, n, eps)
+        tables = reference.tables(*given, n, eps)
     elif x.numel() == 0:
         tables = reference.tables(
             torch.zeros_like(bias), torch.ones_like(bias), weight, bias, n, eps

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uwkernels.backends import kernels
+from uwkernels.backends import kernels, native
 from uwkernels.ops.layout import as_grid, is_channels_last, new_steps
 from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.neuron.operands import make_drive
@@ -35,6 +35,22 @@ def batch_tables(x: Tensor, weight: Tensor, bias: Tensor, n: float, eps: float) 
 @fake(batch_tables)
 def _(x: Tensor, *others: Any) -> Tensor:
     return _new_tables(x)
+
+
+@operator
+def evaluate(
+    x: Tensor, mean: Tensor, var: Tensor, weight: Tensor, bias: Tensor, n: float, eps: float
+) -> Tensor:
+    """The norm with given statistics in one native call: for float32 on a CPU, with no gradient."""
+    last = is_channels_last(x)
+    y = new_steps(x, x.shape, last)
+    native().evaluate(as_grid(x, last), mean, var, weight, bias, n, eps, last, as_grid(y, last))
+    return y
+
+
+@fake(evaluate)
+def _(x: Tensor, *others: Any) -> Tensor:
+    return _new_like(x, x.shape[0])
 
 
 def _new_outputs(x: Tensor, steps: int, packed: bool) -> tuple[Tensor, Tensor]:

@@ -9,10 +9,11 @@ from torch import Tensor
 from uwkernels.backends import kernels
 from uwkernels.ops.dense_conv import depthwise
 from uwkernels.ops.geometry import Geometry, own_blocks
-from uwkernels.ops.layout import as_images, in_layout, new_steps
+from uwkernels.ops.layout import as_grid, as_images, in_layout, is_channels_last, new_steps
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.packing.packed import logical_shape
 from uwkernels.ops.packing.registration import unpack
+from uwkernels.ops.sebn.cpu import gradient_sums
 from uwkernels.ops.spike_conv import cpu_transposed
 
 
@@ -22,7 +23,7 @@ def dense_gradient(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry, wan
         return dense_gradient(grad.float(), x.float(), weight.float(), shape, wanted).half()
     stride, padding, dilation, groups = shape.options
     mask = wanted == 0, wanted == 1, False
-    return torch.ops.aten.convolution_backward(
+    return torch.ops.aten.convolution_backward.default(
         grad, x, weight, None, stride, padding, dilation, False, (0, 0), groups, mask
     )[wanted]
 
@@ -30,11 +31,13 @@ def dense_gradient(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry, wan
 def _dense(grad: Tensor, x: Tensor, weight: Tensor, shape: Geometry, wanted: int) -> Tensor:
     """`dense_gradient` of each set of weights, stacked."""
     sets = weight.shape[0]
+    if sets == 1:
+        return dense_gradient(grad.flatten(0, 1), x.flatten(0, 1), weight[0], shape, wanted)[None]
     grads = [
         dense_gradient(g.flatten(0, 1), s.flatten(0, 1), w, shape, wanted)
         for g, s, w in zip(grad.chunk(sets), x.chunk(sets), weight, strict=True)
     ]
-    return torch.stack(grads) if sets > 1 else grads[0].unsqueeze(0)
+    return torch.stack(grads)
 
 
 def _new_input(words: Tensor, grad: Tensor, geometry: Sequence[int], channels_last: bool) -> Tensor:
@@ -78,10 +81,13 @@ def conv_weight_gradient(
         return weight.new_zeros(weight.shape)
     if backend.prefers_dense_unfused(words, shape, grad.dtype):
         spikes = unpack(words, shape.in_channels, grad.dtype, True)
+        if len(weight) == 1 and depthwise.suits(grad, shape):
+            total = depthwise.weight_gradient(as_images(grad), as_images(spikes), shape)
+            return total[None].to(weight.dtype)
         template = new_steps(grad, weight.shape, True)
         return weight.new_empty(weight.shape).copy_(_dense(grad, spikes, template, shape, 1))
     merged = backend.kernel_shape(shape)
-    rows = grad.movedim(2, -1).contiguous()
+    rows = in_layout(grad, True).movedim(2, -1)
     total = backend.weight_gradient(rows, words.contiguous(), merged, weight.shape[0])
     blocks = total if merged == shape else own_blocks(total, shape, merged)
     return blocks.contiguous().to(weight.dtype).view(weight.shape)
@@ -90,3 +96,19 @@ def conv_weight_gradient(
 @fake(conv_weight_gradient)
 def _(grad: Any, words: Any, weight: Tensor, geometry: Any) -> Tensor:
     return weight.new_empty(weight.shape)
+
+
+@operator
+def conv_bias_gradient(grad: Tensor) -> Tensor:
+    """Float32 `[T, C]`. On a CPU, SeBN's kernel sums channels-last maps faster than PyTorch's."""
+    if not (
+        grad.is_cpu and grad.dtype == torch.float32 and grad.numel() and is_channels_last(grad)
+    ):
+        return grad.sum((1, 3, 4), dtype=torch.float32).contiguous()
+    grid = as_grid(grad, True)
+    return gradient_sums(grid, grid, True)[0, :, 0].clone()
+
+
+@fake(conv_bias_gradient)
+def _(grad: Tensor) -> Tensor:
+    return grad.new_empty(grad.shape[0], grad.shape[2], dtype=torch.float32)

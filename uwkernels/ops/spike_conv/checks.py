@@ -1,13 +1,15 @@
 """The spike convolution's argument checks, which frozen layers make too."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
-from uwkernels.ops.checks import as_pair, as_size, check_device, check_float
+from uwkernels.ops.checks import as_pair, as_size, check_device, check_float, check_operand
 from uwkernels.ops.geometry import Geometry, named_padding
 from uwkernels.ops.packing import PackedSpikes
 from uwkernels.ops.packing.registration import check_spikes
+from uwkernels.ops.remembering import remembered
 
 Size = int | tuple[int, int]
 
@@ -36,6 +38,27 @@ def make_geometry(
         group_in * groups, out_channels, kernel_h, kernel_w, *strides,
         *as_pair(op, "padding", padding, 0), *dilations, groups,  # type: ignore[arg-type]
     )  # fmt: skip
+
+
+@remembered
+def checked_geometry(
+    op: str,
+    spikes: Tensor | PackedSpikes,
+    weight: Tensor,
+    bias: Tensor | None,
+    options: tuple[Any, ...],
+) -> Geometry:
+    """`options` are the stride, padding, dilation and groups."""
+    shape = make_geometry(weight, *options)
+    check_input(spikes, weight, shape)
+    steps = spikes.shape[0]
+    if weight.ndim == 5 and weight.shape[0] != steps:
+        raise ValueError(f"{op}: expected weights for {steps} steps, got {weight.shape[0]}")
+    if bias is not None:
+        check_float(op, "bias", bias)
+        size = (steps, shape.out_channels)
+        check_operand(op, "bias", bias, size if bias.ndim == 2 else size[1:], weight.device)
+    return shape
 
 
 def check_input(spikes: Tensor | PackedSpikes, weight: Tensor, shape: Geometry) -> None:

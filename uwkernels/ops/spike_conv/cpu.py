@@ -3,7 +3,6 @@
 import functools
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from uwkernels.backends import native
@@ -20,13 +19,10 @@ def kernel_shape(shape: Geometry) -> Geometry:
     return shape if shape.is_depthwise else shape.merged(8, 16)
 
 
-def _tiles(shape: Geometry, integers: bool = False) -> tuple[int, int, int]:
-    """A group's tiles of output channels, the 64-bit words in a patch, and a tile's width."""
-    return native().tiling(shape, integers)
-
-
 def prefers_dense(words: Tensor, shape: Geometry) -> bool:
-    """Only where so many narrow groups were joined that most weights are 0."""
+    """For wide depthwise filters, and where so many groups were joined that most weights are 0."""
+    if shape.is_depthwise:
+        return shape.taps > 9 and words.numel() > 0
     merged = kernel_shape(shape)
     joined = shape.groups // merged.groups
     if joined == 1 or words.numel() == 0:
@@ -49,12 +45,21 @@ def arrange(weight: Tensor, shape: Geometry, dtype: torch.dtype) -> Tensor:
     Depthwise weights become `[sets, taps, C]`, and are floats even if they were int8.
     """
     floats = weight.to(dtype).float()
-    if shape.is_depthwise:
-        return F.pad(floats.flatten(2).mT, (0, -shape.groups % 16)).contiguous()
-    count, words, width = _tiles(shape, dtype == torch.int8)
-    arranged = floats.new_empty(weight.shape[0], shape.groups * count, words, 65, width)
+    arranged = floats.new_empty(native().arranged_shape(len(weight), shape, dtype == torch.int8))
     native().arrange_weights(floats.contiguous(), shape, arranged)
-    return arranged.to(dtype) if dtype == torch.int8 else arranged
+    return arranged.to(dtype) if dtype == torch.int8 and not shape.is_depthwise else arranged
+
+
+def arrange_and_convolve(
+    words: Tensor, weight: Tensor, bias: Tensor | None, shape: Geometry, out: Tensor
+) -> None:
+    """Both in one call, for float32 and a `kernel_shape`. `bias` is `[1 or T, C]`.
+
+    Here and in `weight_gradient`, `words` may have binary digits as a first dimension.
+    """
+    bias = None if bias is None else bias.contiguous()
+    operands = words.contiguous(), weight.contiguous(), bias
+    native().arrange_and_convolve(*operands, shape, torch.get_num_threads(), out)
 
 
 def convolve(
@@ -67,10 +72,7 @@ def convolve(
     firing: Firing | None,
     out: Tensor,
 ) -> None:
-    """`shortcut` is `[T, N, H, W, C]`. `out` takes the currents, or with `firing` the words.
-
-    Here and in `weight_gradient`, `words` may have binary digits as a first dimension.
-    """
+    """`shortcut` is `[T, N, H, W, C]`. `out` takes the currents, or with `firing` the words."""
     integers = arranged.dtype == torch.int8
     weights = (None, arranged) if integers else (arranged, None)
     sums = (words, *weights, shape, torch.get_num_threads())
@@ -93,7 +95,7 @@ def weight_gradient(grad: Tensor, words: Tensor, shape: Geometry, sets: int) -> 
         native().depthwise_gradient(widened(grad), words, shape, partial)
         rows = partial.sum(0)[..., : shape.groups]
         return rows.mT.unflatten(2, (1, shape.kernel_h, shape.kernel_w))
-    count, patch_words, width = _tiles(shape)
+    count, patch_words, width = native().tiling(shape, False)
     tasks = sets * shape.groups * count
     shares = 1 if tasks % threads == 0 else ceil_div(2 * threads, tasks)
     size = (shares, sets, shape.groups * count, patch_words * 64, width)

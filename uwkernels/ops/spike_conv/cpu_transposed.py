@@ -7,6 +7,7 @@ from uwkernels.backends import has_wide_vectors, native
 from uwkernels.ops.dense_conv.weights import to_winograd_points
 from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.sizes import ceil_div
+from uwkernels.ops.transposing import made_contiguous
 
 
 def suits(grad: Tensor, shape: Geometry) -> bool:
@@ -29,7 +30,7 @@ def input_gradient(grad: Tensor, weight: Tensor, shape: Geometry, out: Tensor) -
     """Fill `out`, which is channels-last. `weight` has a leading dimension of 1 or T."""
     arranged = grad.new_empty(shape.taps, ceil_div(shape.in_channels, 16), shape.out_channels, 16)
     rows = grad.movedim(2, -1)
-    rows = rows if rows.stride(4) == 1 else rows.contiguous()
+    rows = rows if rows.stride(4) == 1 else made_contiguous(rows)
     sets = len(weight)
     for given, weights, found in zip(
         rows.chunk(sets), weight.float(), out.movedim(2, -1).chunk(sets), strict=True

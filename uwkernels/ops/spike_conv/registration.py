@@ -7,15 +7,18 @@ import torch
 from torch import Tensor
 
 from uwkernels.backends import kernels, uses_reference
-from uwkernels.ops.checks import check_float, check_operand
 from uwkernels.ops.geometry import Geometry
 from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.library import capturable, fake, gradient, operator
 from uwkernels.ops.packing import PackedSpikes, unpack_spikes
 from uwkernels.ops.packing.registration import as_packed, check_binary
-from uwkernels.ops.spike_conv import forward, reference
-from uwkernels.ops.spike_conv.backward import conv_input_gradient, conv_weight_gradient
-from uwkernels.ops.spike_conv.checks import Size, check_input, make_geometry
+from uwkernels.ops.spike_conv import cpu, forward, reference
+from uwkernels.ops.spike_conv.backward import (
+    conv_bias_gradient,
+    conv_input_gradient,
+    conv_weight_gradient,
+)
+from uwkernels.ops.spike_conv.checks import Size, checked_geometry
 
 
 @operator
@@ -29,10 +32,14 @@ def spike_conv(
     channels_last: bool,
 ) -> Tensor:
     """`edge` receives the spikes' gradient. It is never read, and only the bits are kept."""
-    shape = Geometry(*geometry)
-    if kernels("spike_conv", words).prefers_dense_unfused(words, shape, dtype):
+    shape, backend = Geometry(*geometry), kernels("spike_conv", words)
+    if backend.prefers_dense_unfused(words, shape, dtype):
         return forward.dense(words, weight.to(dtype), bias, shape, channels_last)
     out = forward.new_output(words, dtype, shape, False, channels_last)
+    is_float32 = dtype == weight.dtype == (dtype if bias is None else bias.dtype) == torch.float32
+    if backend is cpu and is_float32 and cpu.kernel_shape(shape) == shape and out.numel():
+        cpu.arrange_and_convolve(words, weight, bias, shape, out)
+        return out
     arranged = forward.arrange(weight, shape, dtype)
     return forward.sparse(words, arranged, shape, None, bias, None, None, out)
 
@@ -60,7 +67,7 @@ def _(ctx: Any, grad: Tensor) -> Any:
     if ctx.needed[0]:
         grad_spikes = conv_input_gradient(grad, words, weight, ctx.geometry, ctx.channels_last)
     if ctx.needed[2]:
-        grad_bias = grad.sum((1, 3, 4), dtype=torch.float32)
+        grad_bias = conv_bias_gradient(grad)
         grad_bias = grad_bias.sum(0, keepdim=True) if ctx.shared_bias else grad_bias
     return None, grad_spikes, grad_weight, grad_bias, None, None, None
 
@@ -94,16 +101,8 @@ def convolve_spikes(
     groups: int = 1,
 ) -> Tensor:
     """`op` names the caller in errors."""
-    shape = make_geometry(weight, stride, padding, dilation, groups)
-    check_input(spikes, weight, shape)
-    if weight.ndim == 5 and weight.shape[0] != spikes.shape[0]:
-        steps = spikes.shape[0]
-        raise ValueError(f"{op}: expected weights for {steps} steps, got {weight.shape[0]}")
-    if bias is not None:
-        check_float(op, "bias", bias)
-        size = (spikes.shape[0], shape.out_channels)
-        check_operand(op, "bias", bias, size if bias.ndim == 2 else size[1:], weight.device)
-        bias = bias.reshape(-1, shape.out_channels)
+    shape = checked_geometry(op, spikes, weight, bias, (stride, padding, dilation, groups))
+    bias = bias if bias is None or bias.ndim == 2 else bias.unsqueeze(0)
     weight = weight if weight.ndim == 5 else weight.unsqueeze(0)
 
     if uses_reference(weight):
@@ -111,7 +110,7 @@ def convolve_spikes(
             spikes = unpack_spikes(spikes, weight.dtype)
         check_binary(op, spikes)
         return reference.spike_conv2d(spikes, weight, bias, shape)
-    device = weight.device.type
+    device = "cpu" if weight.is_cpu else weight.device.type  # the first is quicker to ask
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
     if isinstance(spikes, PackedSpikes):
         return spike_conv(spikes.words, spikes.edge, weight, bias, list(shape), dtype, True)
