@@ -131,6 +131,9 @@ NEURONS = {
     "levels": Levels,
     "rounding": Rounding,
     "keeping": Keeping,
+    "integer": lambda: ours.ILIF(2, decay=0.5, threshold=0.5, normalize=True),
+    "strict": lambda: ours.LIF(decay=0.5, threshold=0.25, strict=True),
+    "strict and soft": lambda: ours.IF(0.25, reset=None, strict=True),
 }
 
 
@@ -215,6 +218,36 @@ class Resampling(Block):
         maps = F.max_pool2d(spikes.flatten(0, 1), 3, 1, 1)
         maps = F.interpolate(torch.cat(maps.split([3, 5], 1)[::-1], 1), scale_factor=2)
         return self.conv(maps)[..., ::2, 1::2].unflatten(0, spikes.shape[:2])
+
+
+class Stepwise(Block):
+    def mix(self, spikes):
+        steps = range(spikes.shape[0])
+        ahead = torch.stack([F.max_pool2d(self.norm(self.conv(spikes[t])), 3, 1, 1) for t in steps])
+        back = torch.stack([self.other(spikes[t]) for t in reversed(steps)])
+        return ahead - back + torch.stack([self.other(spikes[0]) for _ in steps])
+
+
+class Scaling(Block):
+    def prepare(self):
+        self.again = ours.IF(0.25)
+
+    def mix(self, spikes):
+        masked = (spikes * self.again(1 - spikes)).flatten(0, 1)
+        averaged = F.avg_pool2d(F.pad(1.5 * masked, (0, 1, 0, 1)), 2, 1)
+        return (self.conv(averaged) + self.other(masked / 4)).view(spikes.shape)
+
+
+class Repeating(Block):
+    def prepare(self):
+        self.again = ours.LIF(threshold=0.25)
+
+    def mix(self, spikes):
+        shown = (spikes.sum(0) - 0.25).repeat(3, 1, 1, 1, 1)
+        currents = each_step(lambda x: F.max_pool2d(self.norm(self.conv(x)), 3, 1, 1), shown)
+        fired = self.again(currents)
+        currents[1] += 1
+        return super().mix(spikes) + (fired + currents + each_step(self.other, shown)).sum(0)
 
 
 @dataclass

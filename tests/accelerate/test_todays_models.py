@@ -41,6 +41,23 @@ def test_whole_models(name):
     assert sources(freeze(model, x, "int8"))["floats"] <= 8
 
 
+class OwnNorm(nn.BatchNorm2d):
+    def forward(self, x):
+        return super().forward(x).flatten(2).contiguous().reshape(x.shape)
+
+
+@pytest.mark.parametrize("norm", [nn.BatchNorm2d, OwnNorm])
+@pytest.mark.parametrize("training", [False, True])
+def test_a_norms_gradients_on_one_image(norm, training):
+    parts = nn.Conv2d(3, 8, 3), norm(8), nn.Flatten(2), nn.Conv1d(8, 8, 1), nn.Unflatten(2, (6, 6))
+    model = nn.Sequential(*parts, norm(8), nn.Conv2d(8, 4, 1, bias=False), nn.Tanh()).train(
+        training
+    )
+    fast, x = accelerate(copy.deepcopy(model)), torch.randn(1, 3, 8, 8)
+    for pair in zip(with_gradients(fast, x), with_gradients(model, x), strict=True):
+        assert_near(*pair)
+
+
 def test_the_report_lists_every_layer_that_works():
     model = nn.Sequential(
         nn.Conv1d(2, 2, 1), nn.BatchNorm1d(2), styles.QuarterSpikes(), nn.Identity(),

@@ -10,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn as tnn
 
+import styles
 import uwkernels
 from battery import eighths, exact_images, random_spikes, settle
-from programs import assert_equal, layers
+from programs import assert_equal, layers, step_names
 from suyolo import SUYOLO
 from uwkernels import freeze, nn, ops
 from uwkernels.backends import cpu_isas
@@ -151,6 +152,45 @@ def test_short_sums_of_spikes_stay_in_bits(precision, monkeypatch):
     frozen = freeze(model, x, precision)
     assert layers(frozen)[-1].digits == 2
     assert_equal(frozen(x), by_reference(model, x))
+
+
+class Loops(tnn.Module):
+    """Hand-written neurons and layers, a mask of spikes by spikes, and a repeated image."""
+
+    def __init__(self, width, steps, neuron):
+        super().__init__()
+        self.steps, self.neuron, self.gate = steps, neuron, nn.LIF(threshold=0.25)
+        self.stem, self.first, self.second = (
+            with_integers(styles.ConvEachStep(inputs, width, 3, padding=1), "int5")
+            for inputs in (3, width, width)
+        )
+
+    def forward(self, images):
+        x = self.stem(images.repeat(self.steps, 1, 1, 1, 1))
+        y = self.first(self.neuron(x)) / 4 + x
+        return self.neuron(self.second(self.gate(y) * self.gate(1 - x)) - y)
+
+
+@given(
+    width=st.sampled_from([6, 48]), steps=st.integers(1, 4), size=IMAGES, is_declared=st.booleans(),
+    kind=st.sampled_from([styles.CountingNeuron, styles.StrictNeuron, styles.QuarterSpikes]),
+    precision=st.sampled_from(["fp32", "int5"]),
+)  # fmt: skip
+def test_hand_written_loops(width, steps, size, is_declared, kind, precision):
+    model, x = Loops(width, steps, kind()), exact_images(size[0], 3, *size[1:])
+    expected = model(x)
+    frozen = freeze(
+        styles.declared(model) if is_declared else model, exact_images(2, 3, 5, 5), precision
+    )
+    assert_equal(frozen(x), expected)
+    assert_equal(by_reference(frozen, x), expected)
+    assert sum(layer.weight is not None for layer in layers(frozen)) == 3
+    assert steps == 1 or not step_names(frozen)["repeat"]
+    fired = {step.result for step in frozen.program.steps if step.op == "layer"}
+    assert any(
+        step.op == "pointwise" and step.args[0] == "mul" and fired.issuperset(step.args[1:])
+        for step in frozen.program.steps
+    )
 
 
 class Everything(tnn.Module):

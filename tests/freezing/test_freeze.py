@@ -71,7 +71,7 @@ def test_other_models(device):
     model = settle(Tangle().to(device), x)
     frozen = freeze(model, x)
     assert_equal(frozen(x), model(x))
-    assert unpackings(frozen) == 4  # spikes, mixed (twice) and left
+    assert unpackings(frozen) == 5  # left, spikes, mixed, its step, and what is written into
 
 
 class Gate(tnn.Module):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from uwkernels.accelerating.patching import Accelerated, suits_kernels
 from uwkernels.accelerating.recognising import takes_steps
+from uwkernels.accelerating.strides import is_one_image
 from uwkernels.ops.layout import reshaped
 from uwkernels.ops.sebn import sebn
 
@@ -49,6 +50,12 @@ class BatchNorm(Accelerated):
         tracks = module.track_running_stats and module.running_mean is not None
         return None if tracks and module.momentum is not None else "it keeps no moving averages"
 
+    def _misleads_pytorch(self, x: Tensor) -> bool:
+        return torch.is_grad_enabled() and is_one_image(self.module, x) and not x.is_contiguous()
+
+    def is_small(self, x: Any) -> bool:
+        return super().is_small(x) and not self._misleads_pytorch(x)
+
     def work(self) -> float:
         return 1
 
@@ -57,7 +64,8 @@ class BatchNorm(Accelerated):
         if not _serves(norm, x, self._ranks):
             return NotImplemented
         images = x.flatten(0, 1) if takes_steps(norm) else x
-        if not norm.training and images.is_cpu and (images.ndim == 4 or images.is_contiguous()):
+        is_usual = images.is_cpu and (images.ndim == 4 or images.is_contiguous())
+        if not norm.training and is_usual and not self._misleads_pytorch(x):
             return NotImplemented  # one multiply-add, which PyTorch is slow at only on tokens
         maps = images.unsqueeze(0)
         if norm.training:

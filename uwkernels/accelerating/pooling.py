@@ -25,7 +25,9 @@ class MaxPool(LayoutSource):
         if not suits_kernels(x) or x.ndim != 4 + steps:
             return NotImplemented
         overlaps = self.module.kernel_size != self.module.stride
-        if self.obstacle(self.module) or not overlaps:  # a copy would then cost what it saves
+        if self.obstacle(self.module) or not (
+            overlaps and channels_last
+        ):  # a copy would then cost what it saves
             return NotImplemented
         return self.own_forward(
             in_layout(x, True) if steps else in_layout(x[None], True).squeeze(0)

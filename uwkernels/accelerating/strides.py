@@ -4,7 +4,7 @@ import inspect
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules import module as every_module
 
 from uwkernels.accelerating.patching import (
@@ -17,7 +17,7 @@ from uwkernels.accelerating.patching import (
     may_be_ours,
     patch_of,
 )
-from uwkernels.accelerating.recognising import lineage, names_in
+from uwkernels.accelerating.recognising import lineage, names_in, takes_steps
 
 _NEEDS_STRIDES = {"view", "view_as", "as_strided", "data_ptr"}
 _TRUSTED = ("torch", "uwkernels")
@@ -36,6 +36,13 @@ class HookTables(NamedTuple):
             tables.forward.extend((module._forward_hooks, module._forward_pre_hooks))
             tables.backward.extend((module._backward_hooks, module._backward_pre_hooks))
         return tables
+
+
+def is_one_image(layer: nn.Module, x: Any) -> bool:
+    """Then a reshape leaves channels-last strides that PyTorch 2.14 takes for contiguous ones, and
+    its batch norm computes wrong gradients from them on a CPU."""
+    is_maps = isinstance(x, Tensor) and x.is_cpu and x.ndim > 2
+    return is_maps and x.shape[0] == 1 and (x.shape[1] == 1 or not takes_steps(layer))
 
 
 class LayoutSource(Accelerated):
@@ -61,6 +68,8 @@ class LayoutSource(Accelerated):
         if torch.is_grad_enabled() and (any(everywhere) or any(self.hooks.backward)):
             return NotImplemented
         is_shielded = (self.contiguous_outputs or self._is_watched()) and not is_channels_last(x)
+        if torch.is_grad_enabled() and is_one_image(self.module, x) and not is_channels_last(x):
+            is_shielded = True
         result = self.compute(x, not is_shielded)
         return contiguous(result) if is_shielded else result
 

@@ -14,8 +14,9 @@ from uwkernels.freezing.capture.source import Source
 from uwkernels.freezing.passes.bits import pack_spikes
 from uwkernels.freezing.passes.fusing import fuse
 from uwkernels.freezing.passes.integers import LARGEST_WEIGHT, quantise
+from uwkernels.freezing.passes.repeats import compute_once
 from uwkernels.freezing.passes.scheduling import drop_unused, schedule
-from uwkernels.freezing.passes.stacks import unstack
+from uwkernels.freezing.passes.stacks import restack
 from uwkernels.freezing.program.steps import Call, Program
 from uwkernels.freezing.program.trees import map_leaves
 from uwkernels.freezing.runtime.replay import Replayer, can_record
@@ -34,7 +35,7 @@ PRECISIONS = {
 
 def optimise(program: Program, precision: str) -> Program:
     fuse_for_precision = functools.partial(fuse, has_integer_weights=precision in LARGEST_WEIGHT)
-    for rewrite in (unstack, fuse_for_precision, pack_spikes):
+    for rewrite in (restack, fuse_for_precision, compute_once, pack_spikes):
         program = rewrite(drop_unused(program))
     program = drop_unused(program)
     return schedule(quantise(program, precision) if precision in LARGEST_WEIGHT else program)

@@ -62,6 +62,17 @@ Maps Plan::fire(const Layer& layer, const Maps& x, const std::optional<Maps>& sh
   return result;
 }
 
+Maps Plan::fire_floats(const RuleValues& rule, const Maps& x) {
+  expect(!x.is_packed, "currents to fire");
+  Maps result = x;
+  const i64 from = whole(x), to = allocate(result), length = x.pixels() / x.steps * x.channels;
+  steps_.push_back([=, steps = x.steps](const Memory& memory) {
+    neuron::fire(Held(memory.at<const float>(from), {steps, 1, length, 1}), {}, {}, {}, {}, rule,
+                 {}, {}, false, Held(memory.at<float>(to), {steps, 1, length, 1}), {}, {});
+  });
+  return result;
+}
+
 Maps Plan::convolve(const Layer& layer, const std::vector<Maps>& digits,
                     const std::optional<Maps>& shortcut) {
   expect(!digits.empty() && digits.size() <= kMostDigits, "up to three digits");
@@ -81,8 +92,7 @@ Maps Plan::convolve(const Layer& layer, const std::vector<Maps>& digits,
   expect(digits.size() == 1 || can_count, "spikes, where rows are faster than lookups");
   std::array<i64, kMostDigits> from{-1, -1, -1};
   for (std::size_t place = 0; place < digits.size(); ++place) from[place] = whole(digits[place]);
-  for (const i64 buffer : {added, from[0], from[1], from[2]})  // past any copies that `whole` added
-    if (buffer >= 0) buffers_[buffer].last_step = steps_.size();
+  keep_until_next_step({added, from[0], from[1], from[2]});
   const i64 to = allocate(result);
   steps_.push_back([=, threads = threads_](const Memory& memory) {
     const Weights& weights = *layer.weights;
@@ -144,7 +154,7 @@ void Plan::add_lookups(const Layer& layer, lookup::Convolution lookups, std::vec
   for (Maps& x : digits)
     if (!lies_in_halves(x)) x.pieces = {{whole(x), x.channels, 0, x.channels}};
   for (const Maps& x : digits) note_reads(x);
-  if (shortcut >= 0) buffers_[shortcut].last_step = steps_.size();
+  keep_until_next_step({shortcut});
   const i64 to = allocate(result);
   steps_.push_back([=, lookups = std::move(lookups)](const Memory& memory) {
     thread_local std::vector<lookup::Source> sources;

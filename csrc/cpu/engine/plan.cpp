@@ -28,6 +28,12 @@ i64 Plan::whole(const Maps& x) {
   return single.pieces[0].buffer;
 }
 
+void Plan::keep_until_next_step(const std::vector<i64>& buffers) {
+  for (const i64 buffer : buffers)
+    if (buffer >= 0)
+      buffers_[buffer].last_step = std::max<i64>(buffers_[buffer].last_step, steps_.size());
+}
+
 void Plan::add_copy(const Maps& x, i64 to) {
   note_reads(x);
   steps_.push_back([=](const Memory& memory) {

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "cpu/engine/arena.h"
 #include "cpu/engine/layer.h"
@@ -45,6 +46,14 @@ class Plan {
   // Of round(clamp(x, 0, most)), densely: in bytes, or depthwise.
   Maps multiply(const Layer& layer, const Maps& x, i64 most, const std::optional<Maps>& shortcut);
   Maps fire(const Layer& layer, const Maps& x, const std::optional<Maps>& shortcut, i64 steps);
+  // The same as floats, for any neuron.
+  Maps fire_floats(const RuleValues& rule, const Maps& x);
+  // A function of `x` and `other`, or else of `x` and the number. Spikes can only be multiplied.
+  Maps pointwise(const std::string& name, const Maps& x, const std::optional<Maps>& other,
+                 float number);
+  Maps unpack(const Maps& spikes);
+  Maps select_step(const Maps& x, i64 step);
+  Maps stack_steps(const std::vector<Maps>& parts);
   Maps denoise(const Maps& spikes);
   Maps max_pool(const Maps& x, i64 size, i64 stride, i64 padding);
   Maps upsample(const Maps& spikes, i64 factor);
@@ -83,6 +92,8 @@ class Plan {
   // The one buffer that holds all of `x` and nothing else, for the next step to read.
   i64 whole(const Maps& x);
   i64 shortcut_buffer(const std::optional<Maps>& shortcut, const Maps& like);
+  // For a step with several operands, of which `whole` may have copied any. -1 stands for none.
+  void keep_until_next_step(const std::vector<i64>& buffers);
   void note_reads(const Maps& x);
   void add_copy(const Maps& x, i64 to);
   void add_lookups(const Layer& layer, lookup::Convolution lookups, std::vector<Maps> digits,

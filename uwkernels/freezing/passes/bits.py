@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from uwkernels.freezing.passes.ranges import SPIKES, Ranges
 from uwkernels.freezing.program.steps import Program, Step, Value
 from uwkernels.freezing.program.trees import map_leaves
 from uwkernels.freezing.program.views import keeps_elements
@@ -13,7 +14,7 @@ from uwkernels.freezing.program.views import keeps_elements
 # Given only bits, these give bits.
 _KEEP_THE_FORM = (
     *("identity", "max_pool", "ops.spike_denoise", "ops.concat_channels", "ops.split_channels"),
-    *("ops.upsample_spikes", "ops.pack_spikes"),
+    *("ops.upsample_spikes", "ops.pack_spikes", "select_step", "stack_steps"),
 )
 _GIVE_BITS = ("add_spikes", "binary_digits", "ops.pack_spikes")
 # These run code that we do not know, which gets its tensors as the model laid them out.
@@ -33,9 +34,11 @@ class _Packer:
         self.steps: list[Step] = []
         self._floats: set[Value] = set()  # values that the model has packed, and we do not
         self._bits: set[Value] = set()  # and the other way round
+        self._ranges = Ranges()
         self._converted: dict[Value, Value] = {}
 
     def take(self, step: Step) -> None:
+        self._ranges.note(step)
         given = [self._is_packed(x) for x in step.operands]
         gives_bits = step.op in _GIVE_BITS
         if step.op == "layer":
@@ -99,8 +102,9 @@ class _Packer:
     def _as_bits(self, x: Any) -> Any:
         if not isinstance(x, Value) or self._is_packed(x):
             return x
+        op = "pack_known_spikes" if self._ranges.of(x) == SPIKES else "ops.pack_spikes"
         if x.memory is not None or x not in self._converted:  # a write may have come between
-            self._converted[x] = self._add("ops.pack_spikes", x, dtype=None)
+            self._converted[x] = self._add(op, x, dtype=None)
         return self._converted[x]
 
     def _add(self, op: str, x: Any, *options: Any, dtype: Any) -> Value:
@@ -116,6 +120,8 @@ def _hands_on(step: Step) -> bool:
 def _can_read_bits(step: Step) -> bool:
     if step.op == "regroup":
         return step.args[0].ndim == len(step.args[2]) == 5 and step.args[1] == step.args[3] == 2
+    if step.op == "pointwise":
+        return step.args[0] == "mul" and isinstance(step.args[2], Value)
     return step.op in _KEEP_THE_FORM or (
         _hands_on(step) and not step.writes and step.name != "ops.unpack_spikes"
     )

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from uwkernels.freezing.passes import parts
 from uwkernels.freezing.passes.maps import Maps
 from uwkernels.freezing.passes.ranges import SPIKES, scaling_of
-from uwkernels.freezing.passes.rows import equalities
 from uwkernels.freezing.program.layer import MOST_LEVELS, Source
 from uwkernels.freezing.program.steps import Step, Value
 from uwkernels.freezing.program.views import keeps_elements
@@ -40,7 +39,7 @@ def counts_of(maps: Maps, x: Value) -> Counts | None:
     if not found.is_whole:
         counts = maps.add("torch.div", (x, found.unit), x.shape, x)
         return Counts(counts, most, found.unit, is_whole=False)
-    currents = _unrounded(maps, maker) if most > 1 else None
+    currents = unrounded(maps, maker) if most > 1 else None
     if currents is None:
         return Counts(x, most)
     return Counts(_shaped_like(maps, currents.x, x), currents.most, is_whole=False)
@@ -61,7 +60,7 @@ def _shaped_like(maps: Maps, x: Value, like: Value) -> Value:
     return step.results[0]
 
 
-def _unrounded(maps: Maps, rounding: Step | None) -> Counts | None:
+def unrounded(maps: Maps, rounding: Step | None) -> Counts | None:
     """What an integer neuron's result was rounded from."""
     if rounding is None or rounding.name != "round" or rounding.kwargs or len(rounding.args) != 1:
         return None
@@ -92,29 +91,30 @@ def source_for(counts: Counts, shape: Geometry, has_integer_weights: bool) -> So
     return "integers" if counts.most < 2**MOST_DIGITS else "floats"
 
 
-def digits_of(maps: Maps, counts: Counts) -> list[Value]:
-    """Their binary digits, as spike maps."""
-    x = counts.x
-    digits = [Value(x.shape, x.dtype) for _ in range(counts.most.bit_length())]
-    terms = _terms(maps, x) if counts.is_whole else None
-    if len(digits) == 2 and terms is not None and len(terms) in (2, 3):
-        for term in terms:
-            maps.require(equalities(term.shape, x.shape) or ())
-        maps.steps.append(Step("add_spikes", tuple(terms), {}, [*digits], maps.scope))
+def digits_of(maps: Maps, counts: Counts, base: Value, axis: int) -> list[Value]:
+    """Their binary digits, as spike maps like `base`, which holds `counts.x`."""
+    digits = [Value(base.shape, base.dtype) for _ in range(counts.most.bit_length())]
+    terms = _terms(maps, counts.x) if counts.is_whole and len(digits) == 2 else None
+    if terms is not None and len(terms) in (2, 3):
+        args = tuple(maps.as_maps(term, axis, base.shape) for term in terms)
+        maps.steps.append(Step("add_spikes", args, {}, [*digits], maps.scope))
     else:
-        maps.steps.append(Step("binary_digits", (x, counts.most), {}, [*digits], maps.scope))
+        maps.steps.append(Step("binary_digits", (base, counts.most), {}, [*digits], maps.scope))
     return digits
 
 
 def _terms(maps: Maps, x: Value) -> list[Value] | None:
-    """The spike maps of which `x` is the sum, so that it need not be made in floats."""
+    """The spikes of which `x` is the sum, in its shape, so that it need not be made in floats."""
     if maps.is_written(x):
         return None
     if maps.ranges.of(x) == SPIKES:
         return [x]
-    maker = maps.ranges.maker(x)
+    maker = _maker_past_reshapes(maps, x)
     pair = None if maker is None else parts.summands(maker)
-    if pair is None or any(equalities(term.shape, x.shape) is None for term in pair):
+    if pair is None or (needs := maps.same_shape(*pair)) is None:
         return None
     first, second = (_terms(maps, term) for term in pair)
-    return first + second if first and second else None
+    if not (first and second):
+        return None
+    maps.require(needs)
+    return [_shaped_like(maps, term, x) for term in first + second]

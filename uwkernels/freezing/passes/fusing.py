@@ -14,7 +14,8 @@ from torch import Tensor
 from uwkernels.freezing.passes import parts
 from uwkernels.freezing.passes.counts import Counts, counts_of, digits_of, source_for
 from uwkernels.freezing.passes.maps import Maps
-from uwkernels.freezing.passes.rows import Rows, equalities
+from uwkernels.freezing.passes.pointwise import firing, pointwise, selecting, stacking
+from uwkernels.freezing.passes.rows import Rows
 from uwkernels.freezing.passes.spike_maps import on_spike_maps
 from uwkernels.freezing.program.layer import Layer, Neuron, Slot, Source
 from uwkernels.freezing.program.sizes import Size, apply, example_of, product, quotient
@@ -49,8 +50,10 @@ class _Fuser:
         maps = self.maps
         maps.scope, step = step.scope, maps.ranges.note(step)
         ways = self._convolution, self._affine, self._sum, self._silu, self._neuron
+        on_maps = on_spike_maps, pointwise, selecting, stacking, firing
         can_move = bool(step.results) and not step.writes
-        if not (can_move and (any(way(step) for way in ways) or on_spike_maps(maps, step))):
+        is_fused = can_move and any(way(step) for way in ways)
+        if not (is_fused or (can_move and any(way(maps, step) for way in on_maps))):
             maps.keep(step)
 
     def _emit(
@@ -113,7 +116,7 @@ class _Fuser:
         layer = Layer(source, conv.weight, conv.geometry)
         call_x: Any = x
         if counts is not None and source == "integers":
-            call_x = digits_of(maps, counts._replace(x=x))
+            call_x = digits_of(maps, counts, x, conv.axis)
             layer = replace(layer, digits=len(call_x))
         if counts is not None and source == "levels":
             layer = replace(layer, levels=counts.most)
@@ -202,14 +205,8 @@ class _Fuser:
         choices = []
         for main, shortcut in (terms, terms[::-1]) if terms else ():
             rows, call = self._open_layer(main) or (None, None)
-            needs = equalities(main.shape, shortcut.shape)
-            # A size of 1 may be meant to broadcast at other sizes.
-            if (
-                rows
-                and call
-                and needs is not None
-                and all(example_of(a) > 1 or _are_free(a, b) for a, b in needs)
-            ):
+            needs = self.maps.same_shape(main, shortcut)
+            if rows and call and needs is not None:
                 is_alike = main.dtype == shortcut.dtype == result.dtype
                 if is_alike and call.shortcut is None and rows.is_in_order(main):
                     choices.append((rows, call, shortcut, needs))
@@ -291,10 +288,6 @@ class _Fuser:
             if after is not None and self._is_convolved(step.results[0], after):
                 return True
         return False
-
-
-def _are_free(*sizes: Size) -> bool:
-    return not any(isinstance(size, int) for size in sizes)
 
 
 def _can_cut(rows: Rows, x: Value, call: _Call) -> bool:

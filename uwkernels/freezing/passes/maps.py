@@ -6,7 +6,7 @@ from typing import Any
 
 from uwkernels.freezing.passes.ranges import Ranges
 from uwkernels.freezing.passes.rows import CHANNELS, Equality, Rows, equalities
-from uwkernels.freezing.program.sizes import Size, apply, product
+from uwkernels.freezing.program.sizes import Size, apply, example_of, product
 from uwkernels.freezing.program.steps import Program, Step, Value
 from uwkernels.freezing.program.trees import leaves
 
@@ -69,6 +69,15 @@ class Maps:
     def require(self, needs: tuple[Equality, ...]) -> None:
         for first, second in needs:
             self.steps.append(Step("expect", (apply("eq", first, second), True), scope=self.scope))
+
+    def same_shape(self, first: Value, second: Value) -> tuple[Equality, ...] | None:
+        """What must hold for that. None if they differ, or a 1 may be meant to broadcast."""
+        needs = equalities(first.shape, second.shape)
+        may_broadcast = any(
+            example_of(a) <= 1 and (isinstance(a, int) or isinstance(b, int))
+            for a, b in needs or ()
+        )
+        return None if may_broadcast else needs
 
     def any_maps(self, x: Value, axis: int) -> Value:
         """`x` as maps, for work that treats all positions alike."""

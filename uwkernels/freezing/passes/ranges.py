@@ -42,7 +42,7 @@ _SELECTING = (
     *("identity", "in_order", "view_of", "clone", "repeat", "tile", "flip", "roll", "gather"),
     *("index_select", "repeat_interleave", "pixel_shuffle", "pixel_unshuffle", "amax", "amin"),
     *("max_pool1d", "max_pool2d", "max_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d"),
-    *("ops.split_channels", "ops.upsample_spikes"),
+    *("ops.split_channels", "ops.upsample_spikes", "regroup", "select_step"),
 )
 
 
@@ -172,11 +172,13 @@ class Ranges:
             return SPIKES
         if name == "ops.fire" and index == 0:
             return Range(0, step.args[2].levels or 1, True)
+        if name == "pointwise":
+            return SPIKES if first in ("gt", "ge") else ANY
         if name == "python":
             return _of_jelly_operator(step) if index == 0 else ANY
         if name in ("zeros", "zeros_like", "ones", "ones_like"):
             return _ZERO if name.startswith("zeros") else Range(1, 1, True)
-        if name in ("cat", "stack", "ops.concat_channels"):
+        if name in ("cat", "stack", "stack_steps", "ops.concat_channels"):
             return _union(
                 [self.of(part) for part in step.argument(0, "tensors", step.kwargs.get("parts"))]
             )

@@ -11,7 +11,7 @@ from uwkernels.freezing.program.steps import Program, Step, Value, needed_values
 from uwkernels.freezing.program.trees import leaves, map_leaves
 
 _HAVE_EFFECTS = ("expect", "module", "hook")
-_GIVE_NEW_MEMORY = ("layer", "cat", "conv2d", "linear", "matmul", "ops.unpack_spikes")
+_GIVE_NEW_MEMORY = ("layer", "cat", "conv2d", "linear", "matmul", "ops.unpack_spikes", "pointwise")
 
 
 def drop_unused(program: Program) -> Program:

@@ -25,7 +25,7 @@ def on_spike_maps(maps: Maps, step: Step) -> bool:
         return False
     if (window or factor) and axis != 1:
         return False
-    if not all(found is not None and found.base.ndim == 5 for found in rows):
+    if not all(found is not None and (found.base.ndim == 5 or window) for found in rows):
         return False
     if name in ("cat", "chunk", "split"):
         dim = step.argument(1 if name == "cat" else 2, "dim", step.kwargs.get("axis", 0))
@@ -34,7 +34,7 @@ def on_spike_maps(maps: Maps, step: Step) -> bool:
         ):
             return False
 
-    first = maps.images(given[0])
+    first = maps.with_time(maps.images(given[0]))
     lead = first.shape[:2]
     bases = [Value((*lead, *result.shape[-3:]), result.dtype) for result in results]
     if name == "cat":

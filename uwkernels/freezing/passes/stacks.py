@@ -1,19 +1,19 @@
-"""Loops over steps. Hand-written layers fill a tensor step by step, and the next takes it apart.
+"""Loops over steps. Hand-written layers take a tensor apart, and fill another step by step.
 
-The filling becomes a stack, and what is done to a stack is done to its slices instead. Each step
-then flows from layer to layer on its own, and the stack is left unread.
+The filling becomes a stack, and a stack of the same call on each step becomes one call on all.
 """
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from uwkernels.freezing.passes.aliasing import out_of_place
-from uwkernels.freezing.passes.parts import affine_of, summands
+from torch import Tensor
+
+from uwkernels.freezing.passes.parts import affine_of
 from uwkernels.freezing.passes.rows import Equality, equalities
 from uwkernels.freezing.program.sizes import Formula, apply, example_of
-from uwkernels.freezing.program.steps import Program, Step, Value
-from uwkernels.freezing.program.views import keeps_elements, permutation
+from uwkernels.freezing.program.steps import Program, Step, Value, identity_of
+from uwkernels.freezing.program.trees import outline
 
 _BLANK = ("zeros", "zeros_like", "empty", "empty_like")
 
@@ -68,73 +68,85 @@ def _stacking(blank: Value, fills: list[Step], writers: Any) -> list[Step] | Non
     return [*_expectations(tuple(dict.fromkeys(needs)), scope), made]
 
 
-class _Slices(NamedTuple):
-    dim: int
-    parts: list[Value]
-
-
-def unstack(program: Program) -> Program:
-    """Only where a slice is taken in the end. Otherwise one call on the stack is the faster."""
-    unstacker = _Unstacker({x.memory for step in program.steps for x in step.writes})
+def restack(program: Program) -> Program:
+    restacker = _Restacker(program)
     for step in program.steps:
-        unstacker.take(step)
-    return replace(program, steps=unstacker.steps)
+        restacker.take(step)
+    return replace(program, steps=restacker.steps)
 
 
-class _Unstacker:
-    def __init__(self, written: set[int | None]) -> None:
+class _Restacker:
+    def __init__(self, program: Program) -> None:
         self.steps: list[Step] = []
-        self._written = written
-        self._slices: dict[Value, _Slices] = {}
+        self._written = {x.memory for step in program.steps for x in step.writes}
+        self._makers = {x: step for step in program.steps for x in step.results}
 
     def take(self, step: Step) -> None:
-        result = step.result
-        values = [*step.operands, *step.results]
-        if not isinstance(result, Value) or any(x.memory in self._written for x in values):
+        whole = None
+        if step.name == "stack" and step.argument(1, "dim", step.kwargs.get("axis", 0)) == 0:
+            (result,), parts = step.results, list(step.argument(0, "tensors"))
+            if self._is_steady(result) and all(
+                self._is_steady(x) and x.dtype == result.dtype for x in parts
+            ):
+                whole = self._merged(parts)
+        if whole is None:
             self.steps.append(step)
-            return
-        x = step.argument(0, "input")
-        known = self._slices.get(x) if isinstance(x, Value) else None
-        if known and known.dim == 0 and step.name == "getitem" and type(step.args[1]) is int:
-            self.steps.append(replace(step, op="identity", args=(known.parts[step.args[1]],)))
-            return
-        # Before the step itself, which may write into an operand that nothing else reads.
-        if (found := self._slices_of(out_of_place(step) or step, known)) is not None:
-            self._slices[result] = found
-        self.steps.append(step)
-
-    def _slices_of(self, step: Step, known: _Slices | None) -> _Slices | None:
-        (result,) = step.results
-        if step.name == "stack":
-            parts, dim = (
-                step.argument(0, "tensors"),
-                step.argument(1, "dim", step.kwargs.get("axis", 0)),
+        else:
+            self.steps.append(
+                replace(step, op="torch.reshape", args=(whole, list(result.shape)), kwargs={})
             )
-            are_alike = all(isinstance(x, Value) and x.dtype == result.dtype for x in parts)
-            return _Slices(dim % result.ndim, list(parts)) if are_alike else None
-        if known is None:
-            return None
-        x, (dim, parts) = step.argument(0, "input"), known
-        if keeps_elements(step) and result.shape == x.shape:
-            return known
-        if (order := permutation(step)) is not None:
-            inner = [axis - (axis > dim) for axis in order if axis != dim]
-            calls = [
-                replace(step, op="torch.permute", args=(part, inner), kwargs={}) for part in parts
-            ]
-            return self._each(calls, order.index(dim))
-        if step.name == "batch_norm" and dim >= 2 and affine_of(step) and step.args:
-            return self._each([replace(step, args=(part, *step.args[1:])) for part in parts], dim)
-        other = self._slices.get(step.args[1]) if summands(step) else None
-        if other is None or other.dim != dim or len(other.parts) != len(parts):
-            return None
-        pairs = zip(parts, other.parts, strict=True)
-        is_alike = step.args[1].ndim == x.ndim
-        return self._each([replace(step, args=pair) for pair in pairs], dim) if is_alike else None
 
-    def _each(self, calls: list[Step], dim: int) -> _Slices:
-        """Adds these steps, whose results are the slices of the one that they have now."""
-        (whole,) = calls[0].results
-        parts = [Value((*whole.shape[:dim], *whole.shape[dim + 1 :]), whole.dtype) for _ in calls]
-        self.steps += [replace(call, result=part) for call, part in zip(calls, parts, strict=True)]
-        return _Slices(dim, parts)
+    def _is_steady(self, x: Any) -> bool:
+        return isinstance(x, Value) and x.memory not in self._written
+
+    def _merged(self, parts: list[Value]) -> Value | None:
+        """The parts joined along their first dimension, if one call can make that."""
+        makers = [self._maker(part) for part in parts]
+        calls = [maker for maker in makers if maker is not None]
+        if len(calls) < len(parts) or len(parts) < 2 or not parts[0].ndim:
+            return None
+        first, given = calls[0], [call.args[0] for call in calls]
+        if not all(
+            call.op == first.op and self._is_steady(x) for call, x in zip(calls, given, strict=True)
+        ):
+            return None
+        shape = apply("mul", len(parts), parts[0].shape[0]), *parts[0].shape[1:]
+        merged = Value(shape, parts[0].dtype)
+        if first.name == "getitem":
+            whole = given[0]
+            are_in_order = all(
+                call.args[0] is whole and type(call.args[1]) is int and call.args[1] == t
+                for t, call in enumerate(calls)
+            )
+            if not are_in_order or (needs := equalities(whole.shape[:1], (len(parts),))) is None:
+                return None
+            self.steps += _expectations(needs, first.scope)
+            self.steps.append(Step("torch.reshape", (whole, list(shape)), {}, merged, first.scope))
+            return merged
+        if not all(_treats_images_apart(call) and _has_options_of(call, first) for call in calls):
+            return None
+        if (inner := self._merged(given)) is None:
+            return None
+        self.steps.append(replace(first, args=(inner, *first.args[1:]), result=merged))
+        return merged
+
+    def _maker(self, x: Value) -> Step | None:
+        step = self._makers.get(x)
+        if step is not None and step.op == "identity" and isinstance(step.args[0], Value):
+            return self._maker(step.args[0])
+        return step if step is not None and step.args and step.result is x else None
+
+
+def _treats_images_apart(step: Step) -> bool:
+    if step.name == "batch_norm":
+        return affine_of(step) is not None
+    return step.name in ("conv2d", "max_pool2d", "avg_pool2d") and step.args[0].ndim == 4
+
+
+def _has_options_of(step: Step, other: Step) -> bool:
+    def options(call: Step) -> Any:
+        return outline(
+            (call.args[1:], call.kwargs), lambda x: identity_of(x) if isinstance(x, Tensor) else x
+        )
+
+    return options(step) == options(other)

@@ -127,6 +127,40 @@ def binary_digits(x: Tensor, most: int) -> list[PackedSpikes]:
     return [ops.pack_spikes((numbers >> place & 1).view(torch.bool)) for place in places]
 
 
+_POINTWISE: dict[str, Callable[[Tensor, Any], Tensor]] = {
+    "add": torch.add,
+    "sub": torch.sub,
+    "rsub": torch.rsub,
+    "mul": torch.mul,
+    "div": torch.div,
+    "gt": lambda x, other: (x > other).to(x.dtype),
+    "ge": lambda x, other: (x >= other).to(x.dtype),
+    "levels": lambda x, most: x.clamp(0, most).round(),
+}
+
+
+def pointwise(name: str, x: Any, other: Any) -> Tensor | PackedSpikes:
+    """On maps of one shape, or maps and a number. Packed spikes can only mask each other."""
+    if not isinstance(x, PackedSpikes):
+        return _POINTWISE[name](x, other)
+    if name != "mul" or other.shape != x.shape:
+        raise ValueError("freeze: expected a product of packed spikes of one shape")
+    return PackedSpikes(x.words & other.words, x.channels)
+
+
+def select_step(x: Form, step: int) -> Form:
+    """It keeps the time dimension."""
+    if isinstance(x, PackedSpikes):
+        return PackedSpikes(x.words[step].unsqueeze(0), x.channels)
+    return x[step].unsqueeze(0)
+
+
+def stack_steps(parts: Sequence[Any]) -> Tensor | PackedSpikes:
+    if isinstance(parts[0], PackedSpikes):
+        return PackedSpikes(torch.cat([part.words for part in parts]), parts[0].channels)
+    return torch.cat([part.movedim(2, -1) for part in parts]).movedim(-1, 2)
+
+
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "identity": lambda x: x,
     "expect": expect,
@@ -135,6 +169,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "words": lambda spikes: spikes.words,
     **{f"math.{name}": operator for name, operator in OPERATORS.items()},
     **{f.__name__: f for f in (regroup, in_order, view_of, max_pool, add_spikes, binary_digits)},
+    **{f.__name__: f for f in (pointwise, select_step, stack_steps)},
+    "pack_known_spikes": ops.pack_spikes,  # which the engine may do, since it needs no check
     **{f"ops.{f.__name__}": f for f in (fire, scale_shift)},
     **{
         f"ops.{name}": getattr(ops, name)

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from uwkernels.freezing.program.steps import Value
+from uwkernels.freezing.program.layer import Neuron
+from uwkernels.freezing.program.steps import Step, Value
 from uwkernels.freezing.program.trees import leaves
 from uwkernels.freezing.runtime.instructions import Instruction
 from uwkernels.freezing.runtime.layer import PreparedLayer
@@ -30,6 +31,15 @@ _METHODS = {
     "max_pool": "max_pool",
     "binary_digits": "digits",
 }
+# The same for those that are worth including only on what the run has made.
+_CHEAP_METHODS = {
+    "pack_known_spikes": "pack",
+    "ops.unpack_spikes": "unpack",
+    "ops.fire": "fire",
+    "pointwise": "pointwise",
+    "select_step": "select_step",
+    "stack_steps": "stack_steps",
+}
 
 
 def can_plan(instruction: Instruction, own: set[Value]) -> bool:
@@ -40,6 +50,10 @@ def can_plan(instruction: Instruction, own: set[Value]) -> bool:
         return suits_engine(instruction.function) and step.args[3] is None
     if step.op in _METHODS:
         return True
+    if step.op in _CHEAP_METHODS:
+        are_maps = all(x.ndim in (4, 5) and x.dtype in (torch.float32, None) for x in step.operands)
+        is_worth_it = step.op == "stack_steps" or not own.isdisjoint(step.operands)
+        return are_maps and is_worth_it and _has_method(instruction, step)
     maps = [x for x in leaves(step.args[:1]) if isinstance(x, Value)]
     if not (maps and own.issuperset(maps) and isinstance(step.result, Value)):
         return False
@@ -54,6 +68,19 @@ def can_plan(instruction: Instruction, own: set[Value]) -> bool:
     if step.name == "cat":
         return step.argument(1, "dim") in (-3, rank - 3) and len(maps) == len(step.args[0])
     return step.name == "contiguous" and not step.kwargs
+
+
+def _has_method(instruction: Instruction, step: Step) -> bool:
+    if step.op == "ops.unpack_spikes":
+        return step.args[1:] == (torch.float32,) and step.args[0].ndim == 5
+    if step.op == "pack_known_spikes":
+        return step.args[0].ndim == 5
+    if step.op != "ops.fire":
+        return True
+    x, start, neuron = step.args[:3]
+    gives_only_spikes = instruction.results[1] in instruction.spent and step.args[3:] == (False,)
+    has_numbers = isinstance(neuron.threshold, float) and neuron.leaks is None
+    return gives_only_spikes and has_numbers and start is None and x.ndim == 5
 
 
 class Planned:
@@ -112,7 +139,8 @@ class Planner:
         if isinstance(instruction.function, PreparedLayer):
             return functools.partial(self.layer, instruction.function)
         step = instruction.step
-        return getattr(self, _METHODS.get(step.op, step.name)) if step else instruction.function
+        methods = _METHODS | _CHEAP_METHODS
+        return getattr(self, methods.get(step.op, step.name)) if step else instruction.function
 
     def _maps(self, x: Planned) -> Any:
         if x.maps is not None:
@@ -159,6 +187,25 @@ class Planner:
         if layer.layer.source == "levels":
             return Planned(self.plan.multiply(made, *digits, layer.layer.levels, added))
         return Planned(self.plan.convolve(made, digits, added))
+
+    def fire(self, x: Planned, start: None, neuron: Neuron, *unused: Any, **stream: Any) -> Any:
+        return [Planned(self.plan.fire_floats(neuron.constants().rule, self._steps(x))), None]
+
+    def pointwise(self, name: str, x: Planned, other: Any) -> Planned:
+        second = (self._maps(other), 0) if isinstance(other, Planned) else (None, other)
+        return Planned(self.plan.pointwise(name, self._maps(x), *second), x.has_time)
+
+    def pack(self, x: Planned) -> Planned:
+        return self.digits(x, 1)[0]
+
+    def unpack(self, spikes: Planned, dtype: torch.dtype) -> Planned:
+        return Planned(self.plan.unpack(self._steps(spikes)))
+
+    def select_step(self, x: Planned, step: int) -> Planned:
+        return Planned(self.plan.select_step(self._steps(x), step))
+
+    def stack_steps(self, parts: Sequence[Planned]) -> Planned:
+        return Planned(self.plan.stack_steps([self._steps(part) for part in parts]))
 
     def denoise(self, spikes: Planned) -> Planned:
         return Planned(self.plan.denoise(self._steps(spikes)))

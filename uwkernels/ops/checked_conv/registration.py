@@ -13,7 +13,7 @@ from uwkernels.ops.checked_conv import dense
 from uwkernels.ops.checked_conv.planes import MOST_PLANES, Multiples, split_into_planes
 from uwkernels.ops.dense_conv import depthwise
 from uwkernels.ops.geometry import Geometry
-from uwkernels.ops.layout import as_images, distinct_steps, in_layout, new_steps
+from uwkernels.ops.layout import as_images, distinct_steps, in_layout, is_channels_last, new_steps
 from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.packing.packed import word_count
 from uwkernels.ops.spike_conv import cpu
@@ -94,7 +94,8 @@ def _(grad: Any, x: Any, planes: Any, multiples: Any, weight: Tensor, geometry: 
 
 
 def _save(ctx: Any, inputs: Any, output: Any) -> None:
-    x, weight, _, ctx.geometry, _ = inputs
+    x, weight, _, ctx.geometry, channels_last = inputs
+    ctx.stays_contiguous = not channels_last and not is_channels_last(x)
     _, planes, multiples = output
     bits_suffice = type(multiples) is Tensor and multiples[0] > 0  # a tracer's has no value
     ctx.mark_non_differentiable(multiples)
@@ -116,6 +117,8 @@ def _(ctx: Any, grad: Tensor | None, *unused: None) -> Any:
         grad_x = (grad.flatten(2) @ weight.flatten(1))[..., None, None]
     elif ctx.needs_input_grad[0]:
         grad_x = conv_input_gradient(grad, planes[0], weight[None], ctx.geometry, True)
+    if grad_x is not None and ctx.stays_contiguous:
+        grad_x = in_layout(grad_x, False)
     if ctx.needs_input_grad[2]:
         grad_bias = conv_bias_gradient(grad).sum(0)
     return grad_x, grad_weight, grad_bias, None, None
