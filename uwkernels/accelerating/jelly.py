@@ -148,6 +148,7 @@ class JellyNeuron(Accelerated):
         "spikingjelly.ILIFNode",
     )
     effect = "all steps in one kernel"
+    work = 32
 
     methods = ("_apply",)
 
@@ -164,9 +165,6 @@ class JellyNeuron(Accelerated):
         """Only a single step can be, and only where its own code would keep float32 potentials."""
         is_small = super().is_small(x) and x.dtype == torch.float32
         return is_small and not self._node.takes_steps(self.module)
-
-    def work(self) -> float:
-        return 32
 
     def run(self, x: Any) -> Any:
         module, node = self.module, self._node

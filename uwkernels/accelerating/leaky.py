@@ -41,6 +41,7 @@ class Leaky(Accelerated):
     family = ("snntorch.SpikingNeuron",)
     known = ("snntorch.Leaky",)
     effect = "each step in one kernel"
+    work = 3
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__(module)
@@ -54,9 +55,6 @@ class Leaky(Accelerated):
         if _rule(module) is None:
             return "its surrogate is not snnTorch's atan, sigmoid or fast_sigmoid"
         return _step_obstacle(module)
-
-    def work(self) -> float:
-        return 3
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.run(*args) if len(args) in (1, 2) and not kwargs else NotImplemented

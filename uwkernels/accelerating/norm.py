@@ -40,6 +40,7 @@ class BatchNorm(Accelerated):
     family = tuple(f"torch.{name}" for name in _RANKS)
     known = (*family, *(f"spikingjelly.{name}" for name in _RANKS))
     effect = "in SeBN's kernels"
+    work = 1
 
     def __init__(self, module: Any) -> None:
         super().__init__(module)
@@ -55,9 +56,6 @@ class BatchNorm(Accelerated):
 
     def is_small(self, x: Any) -> bool:
         return super().is_small(x) and not self._misleads_pytorch(x)
-
-    def work(self) -> float:
-        return 1
 
     def run(self, x: Any) -> Any:
         norm = self.module

@@ -30,6 +30,7 @@ class Patch:
     """
 
     methods: ClassVar[tuple[str, ...]] = ()  # those that it takes over beside `forward`
+    work = math.inf  # what we save on an element of its input, as a multiple of that for a norm
 
     def __init__(self, module: nn.Module) -> None:
         self.module: Any = module
@@ -56,15 +57,13 @@ class Patch:
             return any(argument is self for argument in value.args)
         return value is self or (isinstance(value, MethodType) and value.__self__ is self)
 
-    def work(self) -> float:
-        """The module's own time for an element of its input, as a multiple of a norm's."""
-        return math.inf
-
     def is_small(self, x: Any) -> bool:
         """Whether the module's own code would be the faster."""
         if type(x) is not Tensor or not x.is_cpu or torch.compiler.is_compiling():
             return False
-        return x.numel() * self.work() * (1 if torch.is_grad_enabled() else 3) < FEW_ELEMENTS
+        work = x.numel() * self.work * (1 if torch.is_grad_enabled() else 3)
+        # Channels-last maps need no copy for us, and mixed layouts slow PyTorch's kernels.
+        return work < FEW_ELEMENTS and (8 * work < FEW_ELEMENTS or not may_be_ours(x))
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result, or `NotImplemented` if the module's own code must run."""
@@ -120,20 +119,25 @@ def _reattached(kind: type[Patch], module: nn.Module) -> Patch:
 
 
 def _call(patch: Patch, /, *args: Any, **kwargs: Any) -> Any:
-    x = args[0] if args else None
-    # Channels-last maps from the caller stay so, as they would in the plain model.
-    shields = patch.contiguous_outputs and not any(map(is_channels_last, _leaves(args)))
+    given = args
     if patch.contiguous_inputs:
         args, kwargs = contiguous(args), kwargs and contiguous(kwargs)
-    result = NotImplemented if patch.is_small(x) else patch.call(args, kwargs)
+    result = NotImplemented if args and patch.is_small(args[0]) else patch.call(args, kwargs)
     if result is NotImplemented:
         result = patch.own_forward(*args, **kwargs)
-    return contiguous(result) if shields else result
+    if not patch.contiguous_outputs or not _has_maps(result):
+        return result
+    # Channels-last maps from the caller stay so, as they would in the plain model.
+    return result if any(map(is_channels_last, tree_leaves(given))) else contiguous(result)
 
 
-def _leaves(value: Any) -> Any:
-    is_flat = type(value) is tuple and all(isinstance(x, Tensor) for x in value)
-    return value if is_flat else tree_leaves(value)  # which takes longer than a small layer
+def _has_maps(value: Any) -> bool:
+    """The usual forms come first, since `tree_leaves` takes as long as a small layer."""
+    if isinstance(value, Tensor):
+        return may_be_ours(value)
+    if isinstance(value, tuple):
+        return any(map(_has_maps, value))
+    return value is not None and any(map(may_be_ours, tree_leaves(value)))
 
 
 class Accelerated(Patch):
@@ -169,18 +173,16 @@ def is_channels_last(x: Any) -> bool:
 
 def may_be_ours(x: Any) -> bool:
     """Whether it is laid out as our convolutions leave their maps, or a `Conv1d` its tokens."""
-    if not isinstance(x, Tensor) or x.ndim < 3 or x.layout != torch.strided or x.is_nested:
+    if not isinstance(x, Tensor) or x.ndim < 3 or x.layout != torch.strided or x.is_contiguous():
         return False
-    return not x.is_contiguous() and (x.stride(-2) == 1 or x.stride(-3) == 1)
+    return not x.is_nested and (x.stride(-2) == 1 or x.stride(-3) == 1)
 
 
 def contiguous(value: Any) -> Any:
     """`value` without channels-last maps; the very same object if it has none."""
     if isinstance(value, Tensor):
         return made_contiguous(value) if may_be_ours(value) else value
-    if not any(map(may_be_ours, _leaves(value))):
-        return value
-    return tree_map_only(Tensor, contiguous, value)
+    return tree_map_only(Tensor, contiguous, value) if _has_maps(value) else value
 
 
 def _operations_are_watched() -> bool:

@@ -12,13 +12,11 @@ class MaxPool(LayoutSource):
     family = ("torch.MaxPool2d",)
     known = (*family, "spikingjelly.MaxPool2d")
     effect = "channels-last, if its windows overlap"
+    work = 3
 
     @staticmethod
     def obstacle(module: Any) -> str | None:
         return "it returns indices" if module.return_indices else None
-
-    def work(self) -> float:
-        return 3
 
     def compute(self, x: Any, channels_last: bool) -> Any:
         steps = takes_steps(self.module)

@@ -83,8 +83,9 @@ class RedirectedConv(Accelerated):
     def obstacle(module: Any) -> str | None:
         return None if layer_geometry(module) else "it does not pad both sides alike with zeros"
 
-    def work(self) -> float:
-        return work_of(self.module)
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__(module)
+        self.work = work_of(module)
 
     def run(self, x: Any) -> Any:
         layer = self.module

@@ -54,8 +54,9 @@ class Conv(LayoutSource):
             return "it is depthwise, and not of 5x5 to 9x9 at stride 1"
         return None
 
-    def work(self) -> float:
-        return work_of(self.module)
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__(module)
+        self.work = work_of(module)
 
     def compute(self, x: Any, channels_last: bool) -> Any:
         conv = self.module

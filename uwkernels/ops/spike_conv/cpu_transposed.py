@@ -11,7 +11,14 @@ from uwkernels.ops.transposing import made_contiguous
 
 
 def suits(grad: Tensor, shape: Geometry) -> bool:
-    """PyTorch's kernels are the faster in bfloat16."""
+    """PyTorch's kernels are the faster in bfloat16, and where many of our taps would meet no
+    output, as on small maps without padding."""
+    height, width = grad.shape[3:]
+    rims = shape.kernel_h - 1 - 2 * shape.pad_h, shape.kernel_w - 1 - 2 * shape.pad_w
+    if (height + rims[0] / shape.stride_h) * (
+        width + rims[1] / shape.stride_w
+    ) > 1.3 * height * width:
+        return False
     floats = grad.is_cpu and grad.dtype == torch.float32 and has_wide_vectors()
     return floats and shape.groups == 1 and shape.stride_h * shape.stride_w <= 16
 
