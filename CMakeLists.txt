@@ -1,5 +1,8 @@
+# Under pip this builds Python's modules and the C library. Plain CMake builds the C library alone.
 cmake_minimum_required(VERSION 3.24)
-project(uwkernels LANGUAGES CXX)
+file(STRINGS uwkernels/__init__.py version_line REGEX "^__version__")
+string(REGEX MATCH "[0-9]+[.][0-9]+[.][0-9]+" version "${version_line}")
+project(uwkernels VERSION ${version} LANGUAGES CXX)
 
 if(MSVC OR WIN32)
   message(FATAL_ERROR "uwkernels needs GCC or Clang on a POSIX system; on Windows, use WSL")
@@ -8,50 +11,42 @@ elseif(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION
                       "name another compiler in CXX")
 endif()
 
+option(UWK_PYTHON "Build Python's modules of kernels" ${SKBUILD})
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+# One translation unit for each target, so that large headers are compiled once.
+option(CMAKE_UNITY_BUILD "Compile each target's files together" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(pybind11 CONFIG REQUIRED)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Without contraction, a neuron rounds as PyTorch does. Kernels ask for fma() by name.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-ffp-contract=off>")
 
-# One module per instruction set: the linker can then never hand an old CPU a new instruction.
-file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
-function(add_cpu_module isa)
-  pybind11_add_module(_cpu_${isa} NO_EXTRAS ${cpu_sources})
-  target_include_directories(_cpu_${isa} PRIVATE csrc)
-  target_compile_definitions(_cpu_${isa} PRIVATE UWK_MODULE=_cpu_${isa})
-  # Without contraction, a neuron rounds as PyTorch does. Kernels ask for fma() by name.
-  target_compile_options(_cpu_${isa} PRIVATE -Wall -ffp-contract=off ${ARGN})
-  install(TARGETS _cpu_${isa} DESTINATION uwkernels)
-endfunction()
-
-add_cpu_module(baseline)
+set(isas baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND isas avx2 avx512 avx512vbmi)
   set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
-  add_cpu_module(avx2 ${avx2_flags})
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
-  add_cpu_module(avx512 ${avx512_flags})
-  add_cpu_module(avx512vbmi ${avx512_flags} -mavx512vbmi -mavx512vnni)
+  set(avx512vbmi_flags ${avx512_flags} -mavx512vbmi -mavx512vnni)
 endif()
 
-# Without nvcc, CuPy compiles the installed sources on first use.
-install(FILES csrc/bits.h DESTINATION uwkernels/csrc)
-install(FILES csrc/cuda/kernels.cuh DESTINATION uwkernels/csrc/cuda)
-option(UWK_NVCC "Build the CUDA kernels if nvcc is found" ON)
-if(UWK_NVCC)
-  include(CheckLanguage)
-  check_language(CUDA)
-endif()
-if(UWK_NVCC AND CMAKE_CUDA_COMPILER)
-  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-arch OUTPUT_VARIABLE nvcc_targets)
-endif()
-if(nvcc_targets MATCHES compute_90)  # an nvcc before 11.8 would fail the whole installation
-  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 87-real 90)  # newer GPUs compile the PTX of 90
-  endif()
-  enable_language(CUDA)
-  pybind11_add_module(_cuda NO_EXTRAS csrc/cuda/module.cu)
-  set_target_properties(_cuda PROPERTIES CUDA_STANDARD 17 UNITY_BUILD OFF)
-  target_include_directories(_cuda PRIVATE csrc)
-  install(TARGETS _cuda DESTINATION uwkernels)
+# The engine and the kernels that csrc/cpu/core.h declares, which need nothing of Python's.
+file(GLOB core_sources CONFIGURE_DEPENDS csrc/cpu/engine/*.cpp csrc/cpu/lookup/*.cpp)
+foreach(name denoise depthwise_conv direct_conv encoder neuron spike_conv spike_plan spike_weights)
+  list(APPEND core_sources ${PROJECT_SOURCE_DIR}/csrc/cpu/${name}.cpp)
+endforeach()
+foreach(isa IN LISTS isas)
+  add_library(core_${isa} OBJECT ${core_sources})
+  target_include_directories(core_${isa} PUBLIC csrc)
+  target_compile_options(core_${isa} PUBLIC ${${isa}_flags})
+  # Each copy gets a namespace of its own, so that one library can hold them all.
+  target_compile_definitions(core_${isa} PUBLIC uwk=uwk_${isa})
+endforeach()
+
+include(cmake/library.cmake)
+if(UWK_PYTHON)
+  include(cmake/python.cmake)
 endif()

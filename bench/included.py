@@ -15,9 +15,10 @@ import torch
 import uwkernels
 from peers import ultralytics
 from uwdetect import Detector, load_dataset
-from uwdetect.images import read_image, write_image
-from uwdetect.prediction.inference import as_input
-from uwdetect.prediction.sources import prepare
+from uwdetect.media.images import read_image, write_image
+from uwdetect.prediction.options import DetectOptions
+from uwdetect.prediction.sources import prepare_or_raise
+from uwdetect.running.pytorch import as_input
 
 FORMS = [
     ("suyolo-uodd", "unfrozen"),
@@ -48,7 +49,10 @@ def forms(data, folder):
     paths = [sample.path for sample in load_dataset(data, "val")][::14]
 
     def images(size):
-        return [as_input([item], torch.device("cpu")) for item in prepare(paths, size)]
+        return [
+            as_input([item], torch.device("cpu"))
+            for item in prepare_or_raise(paths, DetectOptions(size=size))
+        ]
 
     print(
         "| Model | Form | mAP50 | mAP50-95 | ms | Firing | mJ, strict | mJ, as the paper counts |"

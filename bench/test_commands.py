@@ -10,12 +10,13 @@ import pytest
 import torch
 
 from uwdetect import Detector, checkpoint
-from uwdetect.config import model_config
 from uwdetect.data.scenes import ANIMALS, make_scene
-from uwdetect.images import write_image
-from uwdetect.network import Network
-from uwdetect.prediction.inference import as_input
-from uwdetect.prediction.sources import prepare
+from uwdetect.media.images import write_image
+from uwdetect.networks.config import model_config
+from uwdetect.networks.network import Network
+from uwdetect.prediction.options import DetectOptions
+from uwdetect.prediction.sources import prepare_or_raise
+from uwdetect.running.pytorch import as_input
 
 PHOTOS, SIZE, ROUNDS = 100, 320, 2
 MODELS = ["suyolo", "wavedet"]
@@ -60,7 +61,12 @@ def model(request, photos, tmp_path_factory):
         if hasattr(module, "momentum"):
             module.momentum = 1.0
     with torch.no_grad():
-        network.model(as_input(list(prepare(sorted(photos.iterdir())[:2], SIZE)), network.device))
+        network.model(
+            as_input(
+                list(prepare_or_raise(sorted(photos.iterdir())[:2], DetectOptions(size=SIZE))),
+                network.device,
+            )
+        )
     path = tmp_path_factory.mktemp("models") / f"{request.param}.safetensors"
     checkpoint.save(network, path)
     return path

@@ -9,9 +9,9 @@ import pytest
 
 from uwdetect.data.dataset import Dataset, Sample, load_dataset
 from uwdetect.evaluation.metrics import score
-from uwdetect.images import read_image, read_reduced, write_image
-from uwdetect.resizing import fit
-from uwdetect.result import Result
+from uwdetect.media.images import read_image, read_reduced, write_image
+from uwdetect.media.resizing import fit
+from uwdetect.prediction.result import Result
 
 IMAGES, BOXES = 20_000, 8
 

@@ -4,6 +4,7 @@ On a GPU, SpikingJelly 2 runs its neurons on its own CUDA or Triton back end, wh
 faster there, and on Triton's when it is compiled.
 """
 
+import copy
 import functools
 
 import pytest
@@ -47,13 +48,14 @@ def test_inference(measure, device, name, integers, who):
     x = pictures(device, 1)
     model = todays_model(name, x.cpu()[:2]).to(device)
     if who.startswith("ours"):
-        expected = from_rest(model, x)
+        # A spike at the threshold may go either way, and PyTorch's own floats differ on it too.
+        expected = from_rest(model, x), from_rest(copy.deepcopy(model).double(), x.double()).float()
         model = model if who == HAND_WRITTEN else styles.declared(model)
         frozen = uwkernels.freeze(model, x, "int8" if integers else precision(device))
         frozen.replays = False  # `measure` records the graph
         run = functools.partial(frozen, x)
         if device.type == "cpu" and not integers:
-            torch.testing.assert_close(run(), expected)
+            assert any(torch.allclose(run(), each, atol=1e-5) for each in expected)
     else:
         call = compiled(model) if who == "compiled" else model
 

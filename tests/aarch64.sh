@@ -11,7 +11,7 @@ cd "$work"
 mmdebstrap --quiet --variant=extract --arch=arm64 --include=python3,libpython3-dev,libstdc++6 \
   bookworm system
 uv pip install --quiet --target site --python-platform aarch64-manylinux_2_28 --python-version 3.11 \
-  torch==2.11.0 numpy pybind11 pytest pytest-xdist hypothesis pywavelets safetensors
+  torch==2.11.0 numpy pybind11 nlohmann-json pytest pytest-xdist hypothesis pywavelets safetensors
 cat >python <<END
 #!/bin/sh
 export PYTHONEXECUTABLE="$work/python" PYTHONHOME="$work/system/usr"
@@ -20,10 +20,10 @@ END
 chmod +x python
 
 cmake -S "$root" -B build --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DCMAKE_UNITY_BUILD=ON \
-  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DUWK_NVCC=OFF \
+  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DUWK_NVCC=OFF -DUWK_PYTHON=ON \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $work/system/usr/include" \
   -DPython_EXECUTABLE="$work/python" -DPython_INCLUDE_DIR="$work/system/usr/include/python3.11" \
-  -Dpybind11_DIR="$work/site/pybind11/share/cmake/pybind11"
+  -DCMAKE_PREFIX_PATH="$work/site" -Dpybind11_DIR="$work/site/pybind11/share/cmake/pybind11"
 cmake --build build --parallel "$(nproc)"
 cmake --install build --prefix site
 (cd "$root" && git ls-files uwkernels | xargs cp --parents -t "$work/site")

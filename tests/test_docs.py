@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import typer.main
 
-from uwdetect.cli import app
+from uwdetect.commands.app import app
 from uwdetect.data.scenes import write_scenes
 
 ROOT = Path(__file__).parents[1]

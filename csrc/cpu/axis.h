@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cpu/parallel.h"
+#include "cpu/scratch.h"
 
 namespace uwk {
 
@@ -14,7 +15,7 @@ struct Axis {
   i64 size, outputs, stride, pad, dilation;
   i64 reach;   // the most positions between an output and its tap
   i64 period;  // the positions from one row, or image, to the next
-  std::vector<i64> phases;
+  std::pmr::vector<i64> phases{recycled()};
 
   Axis(i64 size, i64 outputs, i64 kernel, i64 stride, i64 pad, i64 dilation)
       : size(size), outputs(outputs), stride(stride), pad(pad), dilation(dilation) {

@@ -30,6 +30,13 @@ std::array<i64, 3> tiling(GeometryValues geometry, bool integers);
 Method choose_method(Digits x, const Geometry& shape, i64 entries, bool integers);
 double relative_cost(Digits x, GeometryValues geometry);
 
+Geometry rows_geometry(Geometry shape);
+std::vector<i64> arranged_shape(i64 sets, GeometryValues geometry, bool integers);
+void arrange_weights(In weight, GeometryValues geometry, View<float> arranged);
+void arrange_and_convolve(Digits x, In weight, In bias, GeometryValues geometry, i64 threads,
+                          View<float> out);
+void collect_gradient(In partial, GeometryValues geometry, View<float> out);
+
 void convolve(Digits x, In floats, View<const std::int8_t> integers, GeometryValues geometry,
               i64 threads, In scale, In shift, In shortcut, bool channels_last, View<float> out);
 void convolve_and_fire(Digits x, In floats, View<const std::int8_t> integers,
@@ -44,8 +51,9 @@ void encode(In x, In weights, conv::GeometryValues geometry, In scale, In shift,
             In thresholds, View<float> carried, View<Word> out);
 void direct_conv(In x, In weights, In bias, conv::GeometryValues geometry, bool activate,
                  View<float> out);
-void round_to_bytes(In x, float most, View<float> out);
+void float_conv(In x, In weights, conv::GeometryValues geometry, Currents currents);
 void byte_conv(In x, In weights, conv::GeometryValues geometry, Currents currents);
+bool has_depthwise_kernel(const conv::Geometry& shape);
 void depthwise_conv(In x, In weights, i64 padding, float most, Currents currents);
 void depthwise_conv_gradient(In x, In grad, i64 padding, View<float> partial);
 

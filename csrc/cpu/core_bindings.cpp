@@ -5,9 +5,15 @@
 
 namespace uwk {
 
+using conv::arranged_shape, conv::arrange_weights, conv::arrange_and_convolve,
+    conv::collect_gradient;
 using conv::convolve, conv::convolve_and_fire, conv::relative_cost, conv::tiling;
 using denoiser::denoise, neuron::fire, neuron::fire_backward;
 using dense::depthwise_conv_gradient, dense::direct_conv, dense::encode;
+UWK_KERNEL(arranged_shape);
+UWK_KERNEL(arrange_weights);
+UWK_KERNEL(arrange_and_convolve);
+UWK_KERNEL(collect_gradient);
 UWK_KERNEL(convolve);
 UWK_KERNEL(convolve_and_fire);
 UWK_KERNEL(relative_cost);
@@ -19,11 +25,16 @@ UWK_KERNEL(denoise);
 UWK_KERNEL(fire);
 UWK_KERNEL(fire_backward);
 
+i64 rows_groups(conv::GeometryValues shape) {
+  return conv::rows_geometry(conv::Geometry::from(shape)).groups;
+}
+UWK_KERNEL(rows_groups);
+
 // `bias` is [1, C], and `out` is contiguous.
 void depthwise_conv(In x, In weights, In bias, i64 padding, View<float> out) {
   prefer_huge_pages(out);
   dense::depthwise_conv(x, weights, padding, 0,
-                        {out.data, out.size[3], out.numel(), {}, bias, nullptr});
+                        {out.data, nullptr, 0, out.size[3], out.numel(), {}, bias, nullptr});
 }
 UWK_KERNEL(depthwise_conv);
 
@@ -35,7 +46,9 @@ void define_classes(pybind11::module_& module) {
   using Integers = View<const std::int8_t>;
   const py::module_local local;  // each instruction set has classes of these names
   py::class_<Weights, std::shared_ptr<Weights>>(module, "Weights", local)
-      .def(py::init<conv::GeometryValues, In, Integers, conv::GeometryValues, Integers>());
+      .def(py::init([](conv::GeometryValues shape, In floats, Integers integers) {
+        return std::make_shared<Weights>(shape, floats.data, integers.data);
+      }));
   py::class_<Layer>(module, "Layer", local)
       .def(py::init([](std::shared_ptr<Weights> weights, In scale, In shift,
                        std::optional<RuleValues> rule,

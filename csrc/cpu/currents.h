@@ -8,7 +8,9 @@ namespace uwk::dense {
 
 // Writes `sums * scale + shift + shortcut`. Maps are dense, with a row for each pixel.
 struct Currents {
-  float* out;
+  float* out;             // may be null
+  std::uint8_t* rounded;  // likewise: round(clamp(result, 0, most)), in rows of whole words
+  float most;
   i64 channels;
   i64 step_pixels;                 // pixels in one step
   View<const float> scale, shift;  // [T, C]; either may be absent
@@ -17,6 +19,8 @@ struct Currents {
   // The same for the pixels of one step.
   struct Step {
     float* out;
+    std::uint8_t* rounded;
+    float most;
     i64 channels;
     const float *scale, *shift, *shortcut;
 
@@ -24,13 +28,23 @@ struct Currents {
       const i64 lanes = channels - channel, at = pixel * channels + channel;
       if (scale) sums *= load(scale + channel, lanes);
       if (shift) sums += load(shift + channel, lanes);
-      store(out + at, shortcut ? sums + load(shortcut + at, lanes) : sums, lanes);
+      if (shortcut) sums += load(shortcut + at, lanes);
+      if (out) store(out + at, sums, lanes);
+      if (rounded)
+        store_low_bytes(rounded + pixel * ((channels + 3) & -4) + channel,
+                        whole_numbers(sums, most), lanes);
     }
   };
 
   UWK_INLINE Step step_of(i64 pixel) const {
     const i64 t = shift && shift.stride[0] ? pixel / step_pixels : 0;
-    return {out, channels, scale ? scale.at(t) : nullptr, shift ? shift.at(t) : nullptr, shortcut};
+    return {out,
+            rounded,
+            most,
+            channels,
+            scale ? scale.at(t) : nullptr,
+            shift ? shift.at(t) : nullptr,
+            shortcut};
   }
 };
 

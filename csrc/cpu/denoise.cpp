@@ -2,6 +2,7 @@
 #include "bits.h"
 #include "cpu/core.h"
 #include "cpu/parallel.h"
+#include "cpu/scratch.h"
 
 namespace uwk::denoiser {
 
@@ -14,7 +15,7 @@ class Window {
       : length_(length),
         count_(count),
         border_(denoise_border(pass)),
-        words_(3 * (length + 2 * count), border_) {}
+        words_(3 * (length + 2 * count), border_, recycled()) {}
 
   Word* row(i64 y) { return &words_[(y + 9) % 3 * (length_ + 2 * count_) + count_]; }
   void set_outside(i64 y) { std::fill_n(row(y), length_, border_); }
@@ -32,7 +33,7 @@ class Window {
  private:
   i64 length_, count_;
   Word border_;
-  std::vector<Word> words_;
+  std::pmr::vector<Word> words_;
 };
 
 // Both tensors are contiguous, of shape [images, H, W, words].

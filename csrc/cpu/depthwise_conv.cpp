@@ -172,4 +172,11 @@ void depthwise_conv_gradient(In x, In grad, i64 padding, View<float> partial) {
   });
 }
 
+bool has_depthwise_kernel(const conv::Geometry& g) {
+  const i64 size = g.kernel_h;
+  const bool is_square = g.kernel_w == size && size % 2 && 3 <= size && size <= 9;
+  const bool is_plain = g.stride_h * g.stride_w * g.dilation_h * g.dilation_w == 1;
+  return g.is_depthwise() && is_square && is_plain && g.pad_h == g.pad_w && g.pad_h < size;
+}
+
 }  // namespace uwk::dense

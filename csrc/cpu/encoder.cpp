@@ -199,7 +199,7 @@ class Strips {
   IntVec* bits_;                        // [T, positions]
   float* potentials_;                   // [32 channels, positions], if they are carried
   float* planes_;                       // [frames, phases, C, positions]
-  std::vector<Tap> taps_;
+  std::pmr::vector<Tap> taps_{recycled()};
 };
 
 }  // namespace

@@ -31,11 +31,12 @@ namespace uwk {
 
 inline std::vector<std::function<void(pybind11::module_&)>> registry;
 
-// Offers a function to Python under its own name. It runs without the GIL.
-#define UWK_KERNEL(name)                                                                \
-  [[maybe_unused]] static const auto& name##_entry =                                    \
-      ::uwk::registry.emplace_back([](pybind11::module_& module) {                      \
-        module.def(#name, &name, pybind11::call_guard<pybind11::gil_scoped_release>()); \
+// Offers a function to Python, as one of those called `name`. It runs without the GIL.
+#define UWK_KERNEL_AS(name, which, function)                                               \
+  [[maybe_unused]] static const auto& name##_##which =                                     \
+      ::uwk::registry.emplace_back([](pybind11::module_& module) {                         \
+        module.def(#name, function, pybind11::call_guard<pybind11::gil_scoped_release>()); \
       })
+#define UWK_KERNEL(name) UWK_KERNEL_AS(name, entry, &name)
 
 }  // namespace uwk

@@ -11,6 +11,12 @@ namespace uwk {
 
 using RuleValues = std::array<float, 14>;  // in the order of uwkernels/ops/neuron/rule.py
 
+// That of a binary neuron which is not trained, and so needs no surrogate.
+inline RuleValues ordinary_rule(float threshold, float rest, bool soft_reset, float tau,
+                                bool decay_input, float decay) {
+  return {threshold, 0, rest, float(soft_reset), 0, tau, float(decay_input), decay};
+}
+
 // That file describes the members.
 struct Neuron {
   enum Surrogate { kSigmoid, kAtan, kRectangle, kTriangle, kFastSigmoid };

@@ -14,13 +14,14 @@ namespace uwk {
 
 constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
 
-// torch's own pool: a second OpenMP runtime would fight it for the cores.
-inline std::int32_t (*torch_parallel_for)(i64, i64, i64, void (*)(i64, i64, void*), void*);
+// Calls a function on shares of a range. Under torch it is torch's own, since a second pool would
+// fight that for the cores. It returns 0, unless a share failed.
+inline std::int32_t (*thread_pool)(i64, i64, i64, void (*)(i64, i64, void*), void*);
 
 template <typename Body>
 void share_out(i64 count, i64 grain, Body body) {
   auto call = [](i64 begin, i64 end, void* context) { (*static_cast<Body*>(context))(begin, end); };
-  if (torch_parallel_for(0, count, grain, call, &body) != 0)
+  if (thread_pool(0, count, grain, call, &body) != 0)
     throw std::runtime_error("a uwkernels CPU kernel failed; it may be out of memory");
 }
 

@@ -9,6 +9,7 @@
 
 #include "bits.h"
 #include "cpu/parallel.h"
+#include "cpu/scratch.h"
 #include "cpu/simd.h"
 
 namespace uwk::conv {
@@ -44,7 +45,10 @@ class Patches {
  public:
   // `words` is contiguous, of shape [T, N, H, W, words].
   Patches(View<const Word> words, const Geometry& shape, i64 capacity)
-      : words_(words), shape_(shape), capacity_(capacity), bits_(shape.patch_words() * capacity) {}
+      : words_(words),
+        shape_(shape),
+        capacity_(capacity),
+        bits_(shape.patch_words() * capacity, recycled()) {}
 
   u64* at(i64 word) { return &bits_[word * capacity_]; }
   i64 capacity() const { return capacity_; }
@@ -154,7 +158,7 @@ class Patches {
   View<const Word> words_;
   Geometry shape_;
   i64 capacity_;
-  std::vector<u64> bits_;
+  std::pmr::vector<u64> bits_;
 };
 
 }  // namespace uwk::conv

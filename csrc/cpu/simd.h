@@ -81,6 +81,35 @@ UWK_INLINE void store(float* to, Vec value, std::int64_t count) {
 #endif
 }
 
+enum class Bfloat16 : std::uint16_t {};  // the upper half of a float
+using HalfVec = std::uint16_t __attribute__((vector_size(2 * kLanes)));
+using BitVec = std::uint32_t __attribute__((vector_size(4 * kLanes)));
+
+UWK_INLINE Vec load(const Bfloat16* from) {
+#if defined(__AVX512F__)
+  return Vec(BitVec(_mm512_maskz_cvtepu16_epi32(-1, _mm256_loadu_si256((const __m256i*)from)))
+             << 16);
+#elif defined(__AVX2__)
+  return Vec(BitVec(_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from))) << 16);
+#else
+  HalfVec halves;
+  std::memcpy(&halves, from, sizeof halves);
+  return Vec(__builtin_convertvector(halves, BitVec) << 16);
+#endif
+}
+
+// Rounds to the nearest, and ties to even.
+UWK_INLINE void store(Bfloat16* to, Vec value) {
+  const BitVec bits = BitVec(value), rounded = bits + 0x7fff + (bits >> 16 & 1);
+  const BitVec upper = (value == value ? rounded : bits) >> 16;
+#if defined(__AVX512F__)
+  const HalfVec halves = HalfVec(_mm512_maskz_cvtepi32_epi16(-1, __m512i(upper)));
+#else
+  const HalfVec halves = __builtin_convertvector(upper, HalfVec);
+#endif
+  std::memcpy(to, &halves, sizeof halves);
+}
+
 // 16-bit integers as floats.
 UWK_INLINE Vec load(const std::int16_t* from) {
 #if defined(__AVX512F__)

@@ -39,7 +39,7 @@ void convolve(Digits x, In floats, View<const std::int8_t> integers, GeometryVal
   const SpikeSums conv{x, floats, integers, Geometry::from(geometry), threads};
   const Epilogue epilogue{scale, shift, shortcut};
   prefer_huge_pages(out);
-  conv.run([&](const Block block) {
+  const auto finish = [&](const Block block) {
     for (i64 t = 0; t < conv.steps(); ++t) {
       if (channels_last) {
         float* to = out.at(t, 0, block.first_pixel, block.first_channel);
@@ -60,7 +60,8 @@ void convolve(Digits x, In floats, View<const std::int8_t> integers, GeometryVal
                         [&](i64 c) { return to + c * area; });
       }
     }
-  });
+  };
+  conv.run(std::cref(finish));
 }
 
 // `out` is contiguous, of shape [T, N, H, W, words].
@@ -71,7 +72,7 @@ void convolve_and_fire(Digits x, In floats, View<const std::int8_t> integers,
   const Epilogue epilogue{scale, shift, shortcut};
   const i64 pixel_bytes = 4 * out.size[4];
   std::fill_n(out.data, out.numel(), 0);
-  conv.run([&](const Block block) {
+  const auto finish = [&](const Block block) {
     const Firing firing{Neuron(rule), thresholds, carried};
     // Twice over, so that the usual case tests nothing for each vector.
     const auto steps = [&](auto is_plain) __attribute__((always_inline)) {
@@ -96,7 +97,8 @@ void convolve_and_fire(Digits x, In floats, View<const std::int8_t> integers,
       }
     };
     thresholds || carried ? steps(std::false_type()) : steps(std::true_type());
-  });
+  };
+  conv.run(std::cref(finish));
 }
 
 }  // namespace uwk::conv

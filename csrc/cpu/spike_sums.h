@@ -24,8 +24,9 @@ struct Block {
 
 // One `Part`, made from a digit and these arguments, for each digit.
 template <typename Part, typename... Arguments>
-std::vector<Part> for_each_digit(Digits x, const Arguments&... arguments) {
-  std::vector<Part> parts;
+std::pmr::vector<Part> for_each_digit(Digits x, const Arguments&... arguments) {
+  std::pmr::vector<Part> parts(recycled());
+  parts.reserve(x.count());
   for (int place = 0; place < x.count(); ++place) parts.emplace_back(x[place], arguments...);
   return parts;
 }
@@ -101,7 +102,8 @@ struct SpikeSums {
         add(word, std::min(chunk, shape.patch_words() - word));
   }
 
-  void by_rows(std::vector<Patches>& digits, i64 tile, Block block, const Finish& finish) const {
+  void by_rows(std::pmr::vector<Patches>& digits, i64 tile, Block block,
+               const Finish& finish) const {
     const i64 used = ceil_div(block.pixels, kEntryMultiple) * kEntryMultiple;
     for_each_chunk(words_in_cache(block.width), [&](i64 word, i64 count) {
       for (i64 t = 0; t < steps(); ++t) {
@@ -138,7 +140,8 @@ struct SpikeSums {
     return block;
   }
 
-  void by_tables(std::vector<Patches>& digits, i64 tile, Block block, const Finish& finish) const {
+  void by_tables(std::pmr::vector<Patches>& digits, i64 tile, Block block,
+                 const Finish& finish) const {
     const i64 sets = floats.size[0], capacity = digits[0].capacity(), entries = capacity / sets;
     for_each_strip<16>(block.channels, [&]<int kVectors>(i64 column) {
       for (i64 set = 0; set < sets; ++set)

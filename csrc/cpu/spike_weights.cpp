@@ -1,7 +1,7 @@
 // Between PyTorch's order of weights and the spike convolution's.
 #include <memory>
 
-#include "cpu/kernel.h"
+#include "cpu/core.h"
 #include "cpu/patches.h"
 #include "cpu/select_rows.h"
 
@@ -15,6 +15,18 @@ inline std::vector<i64> patch_bits(const Geometry& g) {
   return bits;
 }
 
+// The geometry that rows are added in. Patches are gathered in bytes and spikes leave in 16 bits,
+// so as few groups are joined as make their widths multiples of 8 and of 16.
+Geometry rows_geometry(Geometry shape) {
+  if (shape.is_depthwise()) return shape;
+  i64 joined = 1;
+  while (joined < shape.groups && (shape.groups % joined || shape.group_in() * joined % 8 ||
+                                   shape.group_out() * joined % 16))
+    ++joined;
+  shape.groups /= joined;
+  return shape;
+}
+
 // That of arranged weights. `SpikeSums` describes it.
 std::vector<i64> arranged_shape(i64 sets, GeometryValues geometry, bool integers) {
   const auto g = Geometry::from(geometry);
@@ -22,7 +34,6 @@ std::vector<i64> arranged_shape(i64 sets, GeometryValues geometry, bool integers
   const auto [tiles, words, width] = tiling(geometry, integers);
   return {sets, g.groups * tiles, words, kRowsPerWord, width};
 }
-UWK_KERNEL(arranged_shape);
 
 // From contiguous [sets, out, in, kh, kw].
 void arrange_weights(View<const float> weight, GeometryValues geometry, View<float> arranged) {
@@ -54,7 +65,6 @@ void arrange_weights(View<const float> weight, GeometryValues geometry, View<flo
     }
   });
 }
-UWK_KERNEL(arrange_weights);
 
 // `convolve` with weights in PyTorch's order, for a call in training. `bias` is [1 or T, C], and
 // `out` is [T, N, C, H, W], dense in either layout.
@@ -80,7 +90,6 @@ void arrange_and_convolve(Digits x, In weight, In bias, GeometryValues geometry,
            {bias.data, bias.size, shift_stride, 2}, {}, channels_last,
            {out.data, grid_size, grid_stride, 4});
 }
-UWK_KERNEL(arrange_and_convolve);
 
 // Adds up the shares of [shares, sets, groups * tiles, patch bits, width] into [sets, out, in, kh,
 // kw].
@@ -109,6 +118,5 @@ void collect_gradient(View<const float> partial, GeometryValues geometry, View<f
     }
   });
 }
-UWK_KERNEL(collect_gradient);
 
 }  // namespace uwk::conv

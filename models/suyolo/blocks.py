@@ -1,4 +1,4 @@
-"""SU-YOLO's building blocks. Spikes `[T, N, C, H, W]` go in and come out, packed.
+"""SU-YOLO's building blocks. Spikes `[T, N, C, H, W]` go in and come out, packed if binary.
 
 Where the paper joins two halves and then fires, each half fires first. Neurons do not interact,
 so the spikes are the same, and only spikes are ever split or joined.
@@ -9,31 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from suyolo.norms import Norms
+from suyolo.layers import Layers
 from uwkernels import ops
-from uwkernels.nn import IF, NormFire, PerStep, SeBN, SpikeConv2d
+from uwkernels.nn import PerStep, SeBN
 
-Spikes = Any  # PackedSpikes from the kernels, a tensor from the references
-
-
-def neuron() -> IF:
-    return IF(surrogate="atan", detach_reset=True)
-
-
-def conv(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> SpikeConv2d:
-    return SpikeConv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+Spikes = Any  # binary ones are PackedSpikes from the kernels, and others are tensors
 
 
 class Unit(nn.Module):
     """Convolution, norm and neuron."""
 
     def __init__(
-        self, inputs: int, outputs: int, norm: Norms, size: int = 3, stride: int = 1,
+        self, inputs: int, outputs: int, layers: Layers, size: int = 3, stride: int = 1,
         groups: int = 1, n: int = 1,
     ) -> None:  # fmt: skip
         super().__init__()
-        self.conv = conv(inputs, outputs, size, stride, groups)
-        self.fire = NormFire(norm(outputs, n), neuron(), packed=True)
+        self.conv = layers.conv(inputs, outputs, size, stride, groups)
+        self.fire = layers.fire(layers.norm(outputs, n))
 
     def forward(self, spikes: Spikes, shortcut: Tensor | None = None) -> Spikes:
         return self.fire(self.conv(spikes), shortcut)
@@ -42,10 +34,10 @@ class Unit(nn.Module):
 class Encoder(nn.Module):
     """An image to spikes. The current is the same at every step, so it is computed once."""
 
-    def __init__(self, outputs: int, steps: int) -> None:
+    def __init__(self, outputs: int, layers: Layers, stride: int = 1) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(3, outputs, 3, padding=1, bias=False)
-        self.fire = NormFire(SeBN(outputs, 1), neuron(), repeat=steps, packed=True)
+        self.conv = nn.Conv2d(3, outputs, 3, stride, padding=1, bias=False)
+        self.fire = layers.fire(SeBN(outputs, 1), repeat=layers.steps)
 
     def forward(self, images: Tensor) -> Spikes:
         currents = self.conv(images.contiguous(memory_format=torch.channels_last))
@@ -55,12 +47,14 @@ class Encoder(nn.Module):
 class SUBlock1(nn.Module):
     """Halves the size and doubles the channels."""
 
-    def __init__(self, channels: int, norm: Norms) -> None:
+    def __init__(self, channels: int, layers: Layers) -> None:
         super().__init__()
         self.halves = (channels, channels)
-        self.entry = Unit(channels, 2 * channels, norm, stride=2)
-        self.inner = Unit(channels, channels, norm, n=2)
-        self.shortcut = nn.Sequential(conv(channels, channels, 1, 2), norm(channels, n=2))
+        self.entry = Unit(channels, 2 * channels, layers, stride=2)
+        self.inner = Unit(channels, channels, layers, n=2)
+        self.shortcut = nn.Sequential(
+            layers.conv(channels, channels, 1, 2), layers.for_firing(layers.norm(channels, n=2))
+        )
 
     def forward(self, spikes: Spikes) -> Spikes:
         waiting, active = ops.split_channels(self.entry(spikes), self.halves)
@@ -70,11 +64,11 @@ class SUBlock1(nn.Module):
 class SUBlock2(nn.Module):
     """Fuses features in the neck."""
 
-    def __init__(self, inputs: int, outputs: int, norm: Norms) -> None:
+    def __init__(self, inputs: int, outputs: int, layers: Layers) -> None:
         super().__init__()
         self.halves = (outputs // 2, outputs // 2)
-        self.entry = Unit(inputs, outputs, norm, size=1)
-        self.inner = Unit(outputs // 2, outputs // 2, norm)
+        self.entry = Unit(inputs, outputs, layers, size=1)
+        self.inner = Unit(outputs // 2, outputs // 2, layers)
 
     def forward(self, spikes: Spikes) -> Spikes:
         waiting, active = ops.split_channels(self.entry(spikes), self.halves)
@@ -87,14 +81,16 @@ class SpikeSPP(nn.Module):
     Without `pool_first` it pools the spikes, as in the paper's Table 6.
     """
 
-    def __init__(self, channels: int, norm: Norms, pool_first: bool = True) -> None:
+    def __init__(self, channels: int, layers: Layers, pool_first: bool = True) -> None:
         super().__init__()
         self.pool_first = pool_first
         half = channels // 2
-        self.entry = nn.Sequential(conv(channels, half, 1), norm(half))
+        self.entry = nn.Sequential(
+            layers.conv(channels, half, 1), layers.for_firing(layers.norm(half))
+        )
         self.pool = PerStep(nn.MaxPool2d(5, 1, 2))
-        self.neuron = neuron()
-        self.exit = Unit(3 * half, channels, norm, size=1)
+        self.neuron = layers.neuron()
+        self.exit = Unit(3 * half, channels, layers, size=1)
 
     def forward(self, spikes: Spikes) -> Spikes:
         first = self.entry(spikes) if self.pool_first else self.neuron(self.entry(spikes))

@@ -5,9 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from suyolo.blocks import Spikes, Unit, conv
-from suyolo.norms import Norms
-from uwkernels.nn import SpikeConv2d
+from suyolo.blocks import Spikes, Unit
+from suyolo.layers import Layers
 
 BOX_CHANNELS = 4 * 16  # a distribution over 16 bins for each side
 
@@ -15,11 +14,11 @@ BOX_CHANNELS = 4 * 16  # a distribution over 16 bins for each side
 class PotentialReadout(nn.Module):
     """The paper's form: the potential of a neuron that never fires, after SeBN with n = T."""
 
-    def __init__(self, inputs: int, outputs: int, norm: Norms, bias: Tensor) -> None:
+    def __init__(self, inputs: int, outputs: int, layers: Layers, bias: Tensor) -> None:
         super().__init__()
-        self.conv = conv(inputs, outputs, 1)
-        self.norm = norm(outputs, n=norm.steps)
-        self.norm.bias = nn.Parameter(bias.expand_as(self.norm.bias) / norm.steps)
+        self.conv = layers.conv(inputs, outputs, 1)
+        self.norm = layers.norm(outputs, n=layers.steps)
+        self.norm.bias = nn.Parameter(bias.expand_as(self.norm.bias) / layers.steps)
 
     def forward(self, spikes: Spikes) -> Tensor:
         return self.norm(self.conv(spikes)).sum(0)
@@ -28,9 +27,9 @@ class PotentialReadout(nn.Module):
 class MeanReadout(nn.Module):
     """The form that the authors released: the mean current."""
 
-    def __init__(self, inputs: int, outputs: int, norm: Norms, bias: Tensor) -> None:
+    def __init__(self, inputs: int, outputs: int, layers: Layers, bias: Tensor) -> None:
         super().__init__()
-        self.conv = SpikeConv2d(inputs, outputs, 1)
+        self.conv = layers.conv(inputs, outputs, 1, bias=True)
         self.conv.bias = nn.Parameter(bias)
 
     def forward(self, spikes: Spikes) -> Tensor:
@@ -41,21 +40,23 @@ READOUTS = {"potential": PotentialReadout, "mean": MeanReadout}
 
 
 class Head(nn.Module):
-    def __init__(self, channels: int, classes: int, stride: int, norm: Norms, readout: str) -> None:
+    def __init__(
+        self, channels: int, classes: int, stride: int, layers: Layers, readout: str
+    ) -> None:
         super().__init__()
         hidden = min(channels, BOX_CHANNELS)
         prior = math.log(5 / classes / (640 / stride) ** 2)  # five objects in 640 x 640 pixels
         # A flat start would predict boxes 15 cells wide, which overlap few objects enough to learn.
         small_boxes = -0.5 * torch.arange(16).repeat(4)
         self.boxes = nn.Sequential(
-            Unit(channels, hidden, norm),
-            Unit(hidden, hidden, norm, groups=4),
-            READOUTS[readout](hidden, BOX_CHANNELS, norm, small_boxes),
+            Unit(channels, hidden, layers),
+            Unit(hidden, hidden, layers, groups=4),
+            READOUTS[readout](hidden, BOX_CHANNELS, layers, small_boxes),
         )
         self.classes = nn.Sequential(
-            Unit(channels, channels, norm),
-            Unit(channels, channels, norm),
-            READOUTS[readout](channels, classes, norm, torch.full((classes,), prior)),
+            Unit(channels, channels, layers),
+            Unit(channels, channels, layers),
+            READOUTS[readout](channels, classes, layers, torch.full((classes,), prior)),
         )
 
     def forward(self, spikes: Spikes) -> Tensor:

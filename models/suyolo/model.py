@@ -7,9 +7,12 @@ from torch import Tensor, nn
 from suyolo.blocks import Encoder, SpikeSPP, SUBlock1, SUBlock2, Unit
 from suyolo.filters import FILTERS, ImageFilter
 from suyolo.head import READOUTS, Head
-from suyolo.norms import NORMS, Norms
+from suyolo.layers import Layers
+from suyolo.norms import NORMS
 from uwkernels import ops
 from uwkernels.nn import SpikeDenoiser
+
+MOST_LEVELS = 7  # three binary digits, which the kernels can still add and need not multiply
 
 
 def _check_images(images: Tensor) -> None:
@@ -30,6 +33,9 @@ class SUYOLO(nn.Module):
 
     `width` scales the channels: the encoder has `64 * width`, rounded to a multiple of 8.
     `denoise` is the spike denoiser, nothing, or a "mean" or "gaussian" filter in its place.
+    With more `levels` than 1, spikes are integers up to that number, in one time step and with
+    no denoiser.
+    An `encoder_stride` of 2 halves the image in the encoder, not in the layer after it.
     """
 
     strides = (8, 16)
@@ -43,6 +49,8 @@ class SUYOLO(nn.Module):
         denoise: bool | str = True,
         norm: str = "sebn",
         pool_first: bool = True,
+        levels: int = 1,
+        encoder_stride: int = 1,
     ) -> None:
         super().__init__()
         if not (num_classes >= 1 and width > 0 and time_steps >= 1):
@@ -53,19 +61,30 @@ class SUYOLO(nn.Module):
         _check_choice("a readout", readout, READOUTS)
         _check_choice("denoise", denoise, [True, False, *FILTERS])
         _check_choice("a norm", norm, NORMS)
-        c, norms = 8 * max(1, round(8 * width)), Norms(norm, time_steps)
+        if not (1 <= levels <= MOST_LEVELS and (levels == 1 or time_steps == 1)):
+            raise ValueError(
+                f"SUYOLO: expected levels of 1, or up to {MOST_LEVELS} with time_steps=1, "
+                f"got levels={levels} with time_steps={time_steps}"
+            )
+        _check_choice("an encoder_stride", encoder_stride, [1, 2])
+        c, layers = 8 * max(1, round(8 * width)), Layers(norm, time_steps, levels)
         self.filter = ImageFilter(denoise) if isinstance(denoise, str) else None
-        self.encoder = Encoder(c, time_steps)
-        self.denoiser = SpikeDenoiser() if denoise and self.filter is None else nn.Identity()
+        self.encoder = Encoder(c, layers, encoder_stride)
+        has_denoiser = denoise and self.filter is None and levels == 1
+        self.denoiser = SpikeDenoiser() if has_denoiser else nn.Identity()
         self.to_stride8 = nn.Sequential(
-            Unit(c, c, norms, stride=2), SUBlock1(c, norms), SUBlock1(2 * c, norms)
+            Unit(c, c, layers, stride=2 // encoder_stride),
+            SUBlock1(c, layers),
+            SUBlock1(2 * c, layers),
         )
-        self.to_stride16 = nn.Sequential(SUBlock1(4 * c, norms), SpikeSPP(8 * c, norms, pool_first))
-        self.fuse_fine = SUBlock2(12 * c, 4 * c, norms)
-        self.down = Unit(4 * c, 4 * c, norms, stride=2)
-        self.fuse_coarse = SUBlock2(12 * c, 4 * c, norms)
+        self.to_stride16 = nn.Sequential(
+            SUBlock1(4 * c, layers), SpikeSPP(8 * c, layers, pool_first)
+        )
+        self.fuse_fine = SUBlock2(12 * c, 4 * c, layers)
+        self.down = Unit(4 * c, 4 * c, layers, stride=2)
+        self.fuse_coarse = SUBlock2(12 * c, 4 * c, layers)
         self.heads = nn.ModuleList(
-            Head(4 * c, num_classes, stride, norms, readout) for stride in self.strides
+            Head(4 * c, num_classes, stride, layers, readout) for stride in self.strides
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:

@@ -3,7 +3,6 @@
 Each has one set of statistics and parameters for all steps, so its tables are `[1, C]`.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -34,6 +33,15 @@ class TdBN(SeBN):
 
     def __init__(self, num_features: int, time_steps: int, n: float = 1) -> None:
         super().__init__(num_features, 1, n)
+        self.steps = time_steps
+
+    @torch.no_grad()
+    def simplified(self) -> nn.Module:
+        """A SeBN that equals it in evaluation, which `freeze` can fuse."""
+        plain = SeBN(self.num_features, self.steps, eps=0).to(self.weight).eval()
+        for table, values in zip((plain.weight, plain.bias), self.scale_and_shift(), strict=True):
+            table.copy_(values)
+        return plain
 
     def _pooled(self, x: Tensor) -> Tensor:
         return super().fused(x.flatten(0, 1)[None]).squeeze(0).unflatten(0, x.shape[:2])
@@ -59,14 +67,3 @@ class TEBN(TdBN):
 
 
 NORMS: dict[str, type[SeBN]] = {"sebn": SeBN, "bn": BN, "tdbn": TdBN, "tebn": TEBN}
-
-
-@dataclass(frozen=True)
-class Norms:
-    """Makes a network's norms, which are all of one kind and length."""
-
-    kind: str
-    steps: int
-
-    def __call__(self, channels: int, n: int = 1) -> SeBN:
-        return NORMS[self.kind](channels, self.steps, n)

@@ -3,18 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from uwdetect.extra import check_installed
+from uwdetect.common.extras import check_installed
 
 if TYPE_CHECKING:
     from uwdetect.data.dataset import load_dataset
     from uwdetect.detector import Detector
-    from uwdetect.errors import InputError, TrainingDiverged
+    from uwdetect.errors import InputError, Notice, TrainingDiverged
+    from uwdetect.prediction.annotations import to_coco
 
-__all__ = ["Detector", "InputError", "TrainingDiverged", "load_dataset"]
+__all__ = ["Detector", "InputError", "Notice", "TrainingDiverged", "load_dataset", "to_coco"]
 
 _HOMES = {
     "Detector": "detector",
     "InputError": "errors",
+    "Notice": "errors",
+    "to_coco": "prediction.annotations",
     "TrainingDiverged": "errors",
     "load_dataset": "data.dataset",
 }

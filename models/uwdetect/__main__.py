@@ -1,6 +1,6 @@
 import sys
 
-from uwdetect.extra import check_installed
+from uwdetect.common.extras import check_installed
 
 
 def run() -> None:
@@ -8,7 +8,7 @@ def run() -> None:
         check_installed()
     except ModuleNotFoundError as error:
         sys.exit(f"error: {error}")
-    from uwdetect.cli import main
+    from uwdetect.commands.app import main
 
     main()
 

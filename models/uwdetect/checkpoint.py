@@ -7,16 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uwdetect.checks import check_size
-from uwdetect.config import SUYOLOConfig, model_config
+from uwdetect.common.files import StrPath
+from uwdetect.common.option_checks import check_size
 from uwdetect.errors import InputError
-from uwdetect.files import StrPath
-from uwdetect.network import Network
-from uwdetect.provenance import Provenance
-from uwdetect.tensor_file import TensorFile
+from uwdetect.networks.config import SUYOLOConfig, model_config
+from uwdetect.networks.network import Network
+from uwdetect.networks.provenance import Provenance
+from uwdetect.networks.tensor_file import TensorFile
 
 FORMAT = TensorFile("uwdetect", "checkpoint", key="uwdetect", version=1)
-BEST, LAST = "best.safetensors", "last.safetensors"
 
 
 def save(network: Network, path: StrPath, half: bool = False) -> None:

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class TrainingDiverged(RuntimeError):
     """A loss, gradient or weight stopped being finite."""
+
+
+class Notice(UserWarning):
+    """The results are valid, but may not be all that was wanted."""

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from uwkernels.nn.norm_silu import norm_silu
+
 
 def norm(channels: int) -> nn.BatchNorm2d:
     return nn.BatchNorm2d(channels, eps=1e-3, momentum=0.03)
@@ -18,7 +20,7 @@ class Conv(nn.Module):
         self.norm = norm(cout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.silu(self.norm(self.conv(x)), inplace=True)
+        return norm_silu(self.conv(x), self.norm)
 
 
 class CSP(nn.Module):

@@ -19,7 +19,9 @@ class CrossSpatialGate(nn.Module):
         """`x` and the result are `[N, H, W, C]`."""
         rows = self.directions(x.mean(2, keepdim=True)).sigmoid()
         columns = self.directions(x.mean(1, keepdim=True)).sigmoid()
-        channel = self.norm((x * rows * columns).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        gated = (x * rows * columns).permute(0, 3, 1, 2)
+        # A CPU is many times faster at this norm and its gradient with the channels first.
+        channel = self.norm(gated.contiguous() if self.training else gated).permute(0, 2, 3, 1)
         spatial = self.spatial(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         return x * (_read(channel, spatial) + _read(spatial, channel)).sigmoid()
 
@@ -28,6 +30,13 @@ def _read(reader: Tensor, source: Tensor) -> Tensor:
     """Sums the channels of `source`, weighted by the softmax of the spatial mean of `reader`."""
     weights = reader.mean((1, 2), keepdim=True).softmax(-1)
     return (source * weights).sum(-1, keepdim=True)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    if not (q.is_cpu and q.dtype == torch.bfloat16):
+        return F.scaled_dot_product_attention(q, k, v)
+    with torch.autocast("cpu", enabled=False):  # its gradient is several times faster in float32
+        return F.scaled_dot_product_attention(q.float(), k.float(), v.float()).to(q.dtype)
 
 
 class CSGPA(nn.Module):
@@ -49,7 +58,7 @@ class CSGPA(nn.Module):
         maps = self.qkv(x).permute(0, 2, 3, 1).unflatten(-1, (3 * self.heads, -1))
 
         q, k, v = maps.flatten(1, 2).transpose(1, 2).chunk(3, 1)
-        attended = F.scaled_dot_product_attention(q, k, v).transpose(2, 3).reshape_as(x)
+        attended = _attend(q, k, v).transpose(2, 3).reshape_as(x)
 
         mixed = self.mix(maps.transpose(-1, -2)).flatten(-2)
         grouped = mixed.unflatten(-1, (self.groups, -1)).movedim(3, 1).flatten(0, 1)

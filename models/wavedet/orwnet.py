@@ -29,6 +29,7 @@ class ORWNet(nn.Module):
     def pool(self, bands: Tensor) -> Tensor:
         """The spatial mean of the normalised `bands`."""
         if self.training:
-            return self.norm(bands).mean((2, 3))
+            # The mean's own gradient has no layout, and would send the norm's down a slow path.
+            return F.avg_pool2d(self.norm(bands), bands.shape[2:]).flatten(1)
         # With fixed statistics the norm commutes with the mean, which saves a pass over the map.
         return self.norm(bands.mean((2, 3), keepdim=True)).flatten(1)

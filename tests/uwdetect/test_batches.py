@@ -26,9 +26,9 @@ def marked(label):
 @settings(max_examples=60)
 @given(st.integers(0, 2**32), st.sampled_from([1, 4]))
 def test_boxes_follow_their_objects(seed, count):
-    image, boxes, labels = augment(
+    image, boxes, labels, _ = augment(
         [marked(label) for label in range(count)],
-        128,
+        (128, 128),
         Augmentation(flipud=0.5),
         np.random.default_rng(seed),
     )
@@ -42,7 +42,10 @@ def test_boxes_follow_their_objects(seed, count):
 
 def test_an_image_without_boxes():
     empty = Labelled(marked(0).image, np.zeros((0, 4), np.float32), np.zeros(0, np.int64))
-    assert augment([empty] * 4, 64, Augmentation(), np.random.default_rng(0)).boxes.shape == (0, 4)
+    assert augment([empty] * 4, (64, 64), Augmentation(), np.random.default_rng(0)).boxes.shape == (
+        0,
+        4,
+    )
 
 
 def test_batches_depend_on_the_seed_and_not_on_cache_or_workers(scenes):
@@ -64,7 +67,7 @@ def test_batches_depend_on_the_seed_and_not_on_cache_or_workers(scenes):
 @given(st.integers(0, 2**32))
 def test_boxes_follow_rotation_and_shear(seed):
     strengths = Augmentation(scale=(0.6, 1), translate=0, degrees=180, shear=10, flipud=0.5)
-    image, boxes, _ = augment([marked(0)], 256, strengths, np.random.default_rng(seed))
+    image, boxes, *_ = augment([marked(0)], (256, 256), strengths, np.random.default_rng(seed))
     x, y, width, height = cv2.boundingRect((np.ptp(image, axis=-1) > 60).astype(np.uint8))
     np.testing.assert_allclose([[x, y, x + width, y + height]], boxes, atol=1.5)
 
@@ -75,7 +78,7 @@ def test_no_strength_changes_nothing_but_the_flips():
     source = marked(0)._replace(image=image)
     for lr, ud in itertools.product([0, 1], repeat=2):
         strengths = Augmentation(scale=(1, 1), fliplr=lr, flipud=ud, **off)
-        result = augment([source], 64, strengths, np.random.default_rng(0))
+        result = augment([source], (64, 64), strengths, np.random.default_rng(0))
         assert np.array_equal(result.image, image[:: 1 - 2 * ud, :: 1 - 2 * lr])
 
 
@@ -86,3 +89,14 @@ def test_images_of_rare_classes_repeat(balance, factor):
     indices = BatchMaker(cache, TrainConfig(balance=balance)).indices()
     counts = np.bincount(list(itertools.islice(indices, 7000)))
     assert counts / counts[-1] == pytest.approx([factor, 1, 1, 1, 1, 1, 1], rel=0.02)
+
+
+@given(st.integers(0, 2**32))
+def test_a_focused_crop_holds_the_whole_of_its_object(seed):
+    image = np.full((400, 600, 3), 114, np.uint8)
+    boxes = np.array([[10, 10, 30, 30], [500, 300, 530, 320]], np.float32)
+    source = Labelled(image, boxes, np.array([0, 1]), appeal=np.array([0.0, 1.0]))
+    strengths = Augmentation(scale=(1, 1), focus=1)
+    crop = augment([source], (96, 64), strengths, np.random.default_rng(seed))
+    assert crop.image.shape == (64, 96, 3) and crop.labels.tolist() == [1]
+    np.testing.assert_allclose(crop.boxes[0, 2:] - crop.boxes[0, :2], [30, 20], atol=1e-3)

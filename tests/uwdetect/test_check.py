@@ -7,11 +7,11 @@ import pytest
 from uwdetect import InputError
 from uwdetect.commands.check import check
 from uwdetect.data.audit import audit
-from uwdetect.images import read_image
+from uwdetect.media.images import read_image
 
 
 def test_a_clean_set_is_counted_and_drawn_without_torch(scenes, tmp_path):
-    code = "import sys; sys.modules['torch'] = None; from uwdetect.cli import main; main()"
+    code = "import sys; sys.modules['torch'] = None; from uwdetect.commands.app import main; main()"
     command = [sys.executable, "-c", code, "check", "--data", scenes, "--out", tmp_path / "out"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

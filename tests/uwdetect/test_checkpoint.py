@@ -6,8 +6,8 @@ import safetensors.torch
 import torch
 
 from uwdetect import Detector, InputError, checkpoint
-from uwdetect.config import PARTS, model_config
-from uwdetect.network import Network
+from uwdetect.networks.config import PARTS, model_config
+from uwdetect.networks.network import Network
 
 
 @pytest.fixture

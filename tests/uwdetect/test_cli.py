@@ -9,12 +9,16 @@ from pathlib import Path
 
 import pytest
 
+import uwkernels
 from clips import write_clip
 from mock_camera import camera as camera
-from uwdetect import Detector, demo, detector, load_dataset, timing
-from uwdetect.cli import main
-from uwdetect.images import read_image
+from uwdetect import Detector, load_dataset
+from uwdetect.commands.app import main
+from uwdetect.commands.options import DEFAULT_MODEL
+from uwdetect.measuring import demo, timing
+from uwdetect.media.images import read_image
 from uwdetect.prediction.saving import Saver
+from uwdetect.running import finding
 from uwdetect.video.reading import read_video
 
 
@@ -114,9 +118,9 @@ def test_a_signal_leaves_whole_files(cli, trained, camera, monkeypatch, number, 
 
 
 def test_included_models_open_by_name(cli, trained, scenes, monkeypatch, tmp_path):
-    monkeypatch.setattr(detector, "WEIGHTS", tmp_path / "weights")
-    detector.WEIGHTS.mkdir()
-    shutil.copy(trained.best, detector.WEIGHTS / "wavedet-uodd.safetensors")
+    monkeypatch.setattr(finding, "WEIGHTS", tmp_path / "weights")
+    finding.WEIGHTS.mkdir()
+    shutil.copy(trained.best, finding.WEIGHTS / f"{DEFAULT_MODEL}.safetensors")
     assert cli("predict", scenes / "images/val/0000.jpg")[0] == 0
     assert "wavedet, wavedet-uodd)" in cli("predict", scenes / "images/val", "--model", "x")[2]
 
@@ -190,3 +194,31 @@ def test_a_missing_extra_is_named(monkeypatch):
         runpy.run_module("uwdetect", run_name="__main__")
     with pytest.raises(ModuleNotFoundError, match=r"uwkernels\[detect\]"):
         from uwdetect import Detector  # noqa: F401
+
+
+def test_help_is_whole_and_the_version_is_shown(cli):
+    status, out, _ = cli("--help")
+    assert status == 0 and "track" in out and "..." not in out.partition("Commands:")[2]
+    assert cli("--version")[:2] == (0, f"uwdetect {uwkernels.__version__}\n")
+
+
+def test_runs_record_what_they_were_of(cli, trained, scenes, tmp_path):
+    options = json.loads((trained.folder / "options.json").read_text())
+    assert (options["model"], options["data"], options["size"]) == ("wavedet", str(scenes), 96)
+    assert cli("val", "--data", scenes, "--model", trained.folder, "--size", 64)[0] == 0
+    wanted = {"model": str(trained.best), "data": str(scenes), "split": "val"}
+    for folder, name, size in (
+        (tmp_path / "runs/val", "options.json", 64),
+        (tmp_path / "runs/val", "metrics.json", 64),
+        (trained.folder, "metrics.json", 96),
+    ):
+        assert json.loads((folder / name).read_text()).items() >= (wanted | {"size": size}).items()
+    assert len(read_image(tmp_path / "runs/val/worst.jpg")) == 6 * (480 + 30)
+
+
+def test_predict_says_boxes_and_notes_shrinking(cli, trained, scenes):
+    status, out, errors = cli(
+        "predict", scenes / "images/val/*.jpg", "--model", trained.best, "--conf", 0.05
+    )
+    assert status == 0 and " boxes (" in out and "in 6 image(s)" in out
+    assert errors.count("note: ") == 1 and "--tile 96" in errors

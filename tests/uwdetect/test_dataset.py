@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from uwdetect import InputError, load_dataset
-from uwdetect.images import write_image
+from uwdetect.media.images import write_image
 
 YAML = "train: images/train\nnames: [echinus, scallop]\n"
 ROWS = "0 0.5 0.5 0.5 0.25\n1 0.25 0.25 0.1 0.1\n"

@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import batched_nms, box_iou
 
+from detectors import detections
 from uwdetect import Detector, InputError, load_dataset
-from uwdetect.config import model_config
-from uwdetect.decode import detections, flatten
-from uwdetect.draw import draw_spikes
-from uwdetect.images import read_image, write_image
-from uwdetect.network import Network
+from uwdetect.loss.cells import flatten, to_boxes
+from uwdetect.media.draw import draw_spikes
+from uwdetect.media.images import read_image, write_image
+from uwdetect.networks.config import model_config
+from uwdetect.networks.network import Network
 from uwkernels.ops import spike_denoise
 
 
@@ -69,11 +70,19 @@ def test_an_iterator_is_not_read_ahead(trained, scenes):
 @given(seed=st.integers(0, 999), iou=st.sampled_from([0.0, 0.3, 0.6, 1.0]))
 def test_suppression_is_torchvisions(seed, iou):
     torch.manual_seed(seed)
-    cells = flatten([3 * torch.randn(1, 64 + 3, 6, 8)], [8])
-    boxes, scores, labels = detections(cells, 0, 0.3, 1.0)
-    assert len(boxes) == (cells.classes.sigmoid() > 0.3).sum()
+    maps = [3 * torch.randn(1, 64 + 3, 6, 8)]
+    sides, logits, centres, strides = flatten(maps, [8])
+    cells, labels = (logits[0].sigmoid() > 0.3).nonzero(as_tuple=True)
+    boxes, scores = to_boxes(sides, centres, strides)[0, cells], logits[0, cells, labels].sigmoid()
     keep = batched_nms(boxes + 1000, scores, labels, iou)
-    assert torch.equal(detections(cells, 0, 0.3, iou)[1], scores[keep])
+    expected = (
+        boxes[keep].clamp(min=0).minimum(torch.tensor([64, 48] * 2)),
+        scores[keep],
+        labels[keep],
+    )
+    for layout in (torch.contiguous_format, torch.channels_last):
+        found = detections([maps[0].contiguous(memory_format=layout)], [8], 0, 0.3, iou)
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-5)
 
 
 def test_heat_lies_on_the_detections(detector, scenes):
@@ -98,16 +107,16 @@ def test_spike_maps(real_device, scenes):
     assert before.shape == after.shape == (2, 8, 48, 64) and (before != after).any()
     expected = spike_denoise(torch.from_numpy(before)[:, None])[:, 0]
     np.testing.assert_array_equal(after[:, :, :-3], expected[:, :, :-3])  # padding lay below
-    assert draw_spikes(before, after).shape == (1016, 1944, 3)
+    assert draw_spikes(before, after).shape == (1020, 1956, 3)
     assert spiking.heat_map(scenes / "images/val/0000.jpg").shape == (48, 64)
 
 
 def test_misuse_is_explained(detector):
-    with pytest.raises(InputError, match="RGB uint8 array"):
-        next(detector.predict(np.zeros((8, 8, 3))))
+    with pytest.raises(InputError, match="floats from 0 to 1 as pixels, got 9 to 9"):
+        next(detector.predict(np.full((8, 8, 3), 9.0)))
     with pytest.raises(InputError, match="conf must be from 0 to 1, got 25"):
         detector.predict("a.jpg", conf=25)
     with pytest.raises(InputError, match="wavedet is untrained"):
         Detector.load("wavedet").predict("a.jpg")
-    with pytest.raises(InputError, match="camera's number as a source, got Tensor"):
-        next(detector.predict(torch.zeros(8, 8, 3)))
+    with pytest.raises(InputError, match="camera's number as a source, got float"):
+        next(detector.predict(1.5))

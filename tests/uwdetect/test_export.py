@@ -1,33 +1,19 @@
 import json
 import re
 
+import cv2
 import numpy as np
 import pytest
 import torch
 
 import uwkernels
+from detectors import CPU, TINY, detections, settled
 from uwdetect import Detector, InputError
-from uwdetect.config import model_config
-from uwdetect.decode import detections, flatten, to_boxes
 from uwdetect.exporting import portable
-from uwdetect.network import Network
+from uwdetect.loss.cells import flatten, to_boxes
+from uwdetect.media.resizing import letterbox
 from uwkernels.backends import cpu_isas
-
-CPU = torch.device("cpu")
-TINY = {"width": 0.125, "time_steps": 2}
-
-
-def settled(name, device=CPU, precision="fp32", **options):
-    """An untrained detector with true statistics, without which it would hardly fire."""
-    torch.manual_seed(0)
-    config = model_config(name, **options)
-    network = Network(config, ("a", "海胆"), 64)
-    for module in network.modules():
-        if hasattr(module, "momentum"):
-            module.momentum = 1.0
-    with torch.no_grad():
-        network.model(torch.rand(4, 3, 64, 64))
-    return Detector(config, network.eval(), device, precision)
+from uwkernels.freezing import PRECISIONS
 
 
 def session(path):
@@ -53,7 +39,7 @@ def test_onnx_gives_the_same_detections(trained, scenes, tmp_path):
         np.testing.assert_allclose(scores, result.scores, atol=1e-4)
         np.testing.assert_allclose(boxes.clip(0, result.size * 2), result.boxes, atol=0.01)
     image = torch.zeros(1, 3, 32, 64)
-    expected = detections(flatten(detector.module()(image), (8, 16, 32)), 0, 0.05, 0.5)
+    expected = detections(detector.module()(image), (8, 16, 32), 0, 0.05, 0.5)
     assert runtime.run(None, {"images": image.numpy()})[0].shape == expected[0].shape
 
 
@@ -67,6 +53,55 @@ def test_onnx_of_suyolo_takes_any_size(tmp_path):
         assert logits[..., 0].std() > 0.1
         torch.testing.assert_close(scores, logits.sigmoid())
         torch.testing.assert_close(boxes, to_boxes(sides, centres, strides), atol=1e-3, rtol=0)
+
+
+@pytest.mark.usefixtures("_onnx")
+def test_an_onnx_file_predicts_and_validates_as_its_checkpoint(trained, scenes, tmp_path):
+    detector = Detector.load(trained.best, device="cpu")
+    loaded = Detector.load(detector.export(tmp_path / "a.onnx", conf=0.9))
+    assert (loaded.names, loaded.size) == (detector.names, detector.size)
+    for ours, expected in zip(
+        *(d(scenes / "images/val", 0.05) for d in (loaded, detector)), strict=True
+    ):
+        np.testing.assert_allclose(ours.boxes, expected.boxes, atol=0.01)
+    assert loaded.val(scenes).map50 == pytest.approx(detector.val(scenes).map50, abs=1e-3)
+    assert loaded._network.provenance == detector.network.provenance
+    with pytest.raises(InputError, match="needs the checkpoint"):
+        loaded.train(scenes)
+
+    image = np.random.default_rng(0).random((1, 3, 64, 96), np.float32)
+    net = cv2.dnn.readNetFromONNX(str(tmp_path / "a.onnx"))
+    net.setInput(image)
+    assert len(net.forward(net.getUnconnectedOutLayersNames())) == 3
+
+
+@pytest.mark.usefixtures("_onnx")
+def test_onnx_of_a_fixed_size_and_batch(trained, scenes, tmp_path):
+    detector = Detector.load(trained.best, device="cpu")
+    path = detector.export(tmp_path / "a.onnx", conf=0.05, size=(128, 96), batch=4)
+    assert session(path).get_inputs()[0].shape == [4, 3, 96, 128]
+    expected = detector(scenes / "images/val", 0.05, size=128)
+    for ours, theirs in zip(
+        Detector.load(path)(scenes / "images/val", 0.05), expected, strict=True
+    ):
+        np.testing.assert_allclose(ours.boxes, theirs.boxes, atol=0.01)
+    assert Detector.load(path)(np.zeros((300, 50, 3), np.uint8))[0].size == (50, 300)
+
+    pixels = np.stack([letterbox(result.image, 128) for result in expected[:4]])
+    _, scores, _, numbers = session(path).run(
+        None, {"images": pixels.transpose(0, 3, 1, 2) / np.float32(255)}
+    )
+    for number, result in enumerate(expected[:4]):
+        np.testing.assert_allclose(scores[numbers == number], result.scores, atol=1e-4)
+
+
+def test_an_unknown_suffix_or_a_foreign_file_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"cannot export \.engine"):
+        settled("suyolo", **TINY).export(tmp_path / "a.engine")
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "a.onnx").write_text("something else")
+    with pytest.raises(InputError, match="not an ONNX file that uwdetect exported"):
+        Detector.load(tmp_path / "a.onnx")
 
 
 @pytest.mark.parametrize(
@@ -98,7 +133,7 @@ def test_a_portable_file_keeps_its_precision(real_device, precision, tmp_path):
         pytest.skip(f"freeze has no {precision} on {real_device.type}")
     path = detector.export(tmp_path / "a.safetensors")
     stored = {tensor.dtype for tensor in portable.FORMAT.read(path)[1].values()}
-    assert (torch.int8 if "int" in precision else portable.PRECISIONS[precision]) in stored
+    assert (torch.int8 if "int" in precision else PRECISIONS[precision]) in stored
     loaded = Detector.load(path, device=real_device.type)
     images = torch.rand(1, 3, 64, 64, device=real_device)
     assert loaded.precision == precision
@@ -164,16 +199,16 @@ def tensor(source, name, change):
         (lambda h, _: step(h, "Tensor.sum").update(op="os.getcwd"), "operation 'os.getcwd'"),
         (lambda h, _: step(h, "Tensor.sum").update(op="torch.load"), "operation 'torch.load'"),
         (argument("Tensor.sum", 0, {"value": 9999}), "earlier values"),
-        (argument("Tensor.sum", 1, {"value": 0}), "do not fit together"),
+        (argument("Tensor.sum", 1, {"value": 0}), "a small whole number"),
         (argument("ops.spike_denoise", 0, {"value": 0}), "do not fit together"),
-        (argument("ops.upsample_spikes", 1, 10**7), "do not fit together"),
+        (argument("ops.upsample_spikes", 1, 10**7), "a small whole number"),
         (parts(form=[[0, 0], [1, 1], [1, 1], 1]), "stride"),
         (parts(shift=None), "a scale and a shift"),
         (parts(weight={"tensor": "gone"}), "no tensor 'gone'"),
-        (tensor("spikes", "weight", lambda x: x[:, :4]), "input channels"),
+        (tensor("spikes", "weight", lambda x: x[:, :4]), "as many channels as the weights have"),
         (tensor("spikes", "shift", lambda x: x[:, :4]), "of one shape"),
         (tensor("floats", "weight", lambda x: x / 0), "not finite"),
-        (tensor("floats", "weight", lambda x: x.long()), "torch.int64"),
+        (tensor("floats", "weight", lambda x: x.long()), "a tensor of I64"),
     ],
 )
 def test_wrong_content_is_refused(spiking_file, tmp_path, edit, cause):

@@ -7,8 +7,8 @@ import pytest
 
 from uwdetect import InputError, load_dataset
 from uwdetect.evaluation.metrics import score
-from uwdetect.images import write_image
-from uwdetect.result import Result
+from uwdetect.media.images import write_image
+from uwdetect.prediction.result import Result
 
 ROW = "0 0.3 0.5 0.4 0.5"
 BOX = [10, 20, 50, 60]

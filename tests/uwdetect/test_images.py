@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from uwdetect import InputError
-from uwdetect.images import read_header, read_image, read_reduced, write_image
-from uwdetect.resizing import letterbox
+from uwdetect.media.images import read_header, read_image, read_reduced, write_image
+from uwdetect.media.resizing import fit, fitted_size, letterbox
 
 PICTURE = cv2.resize(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8), (160, 96))
 
@@ -124,7 +124,19 @@ def test_limits(tmp_path):
 
 @given(st.integers(1, 700), st.integers(1, 700), st.sampled_from([64, 320]))
 def test_letterbox_maps_back_to_the_whole_image(height, width, size):
-    padded, factors = letterbox(np.zeros((height, width, 3), np.uint8), size)
+    image = np.zeros((height, width, 3), np.uint8)
+    padded, fitted = letterbox(image, size), fitted_size(image, size)
     assert max(padded.shape) == size and padded.shape[0] % 32 == padded.shape[1] % 32 == 0
     content = cv2.boundingRect((padded[..., 0] == 0).astype(np.uint8))
-    np.testing.assert_allclose(content * factors, [0, 0, width, height], rtol=1e-6)
+    assert content == (0, 0, fitted.width, fitted.height)
+
+
+@given(st.integers(1, 700), st.integers(1, 700), st.sampled_from([64, 320]))
+def test_resizing_is_opencvs_to_within_rounding(height, width, size):
+    noise = np.random.default_rng(0).integers(0, 256, (height, width + 3, 3), np.uint8)
+    image = cv2.blur(noise, (3, 3))[:, 3:]  # whose rows lie apart
+    ours = fit(image, size)
+    method = cv2.INTER_AREA if 2 * size < max(height, width) else cv2.INTER_LINEAR
+    np.testing.assert_allclose(
+        ours, cv2.resize(image, ours.shape[1::-1], interpolation=method).astype(int), atol=1
+    )

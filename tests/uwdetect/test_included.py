@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from uwdetect import Detector
-from uwdetect.detector import WEIGHTS
+from uwdetect.running.finding import WEIGHTS
 
 
 @pytest.mark.parametrize("name", ["suyolo-uodd", "wavedet-uodd"])

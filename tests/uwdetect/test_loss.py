@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torchvision.ops import box_iou, complete_box_iou_loss
 
-from uwdetect.decode import detections, flatten, to_boxes
+from detectors import detections
 from uwdetect.loss.assign import assign
+from uwdetect.loss.cells import flatten, to_boxes
 from uwdetect.loss.detection import DetectionLoss, complete_iou_loss, distribution_focal_loss
 from uwdetect.loss.slide import EMASlideLoss
 from uwdetect.loss.targets import Targets
@@ -67,7 +68,7 @@ def test_decoding_one_cell():
     cell = maps[1][0, :, 1, 3]  # its centre is at x = 56, y = 24
     cell[[2, 16 + 1, 32 + 0, 32 + 1, 48 + 2]] = 30.0
     cell[64 + 2] = 0.0
-    boxes, scores, labels = detections(flatten(maps, STRIDES), 0, 0.25, 0.6)
+    boxes, scores, labels = detections(maps, STRIDES, 0, 0.25, 0.6)
     assert (boxes.tolist(), scores.tolist(), labels.tolist()) == ([[24, 8, 64, 56]], [0.5], [2])
 
 
@@ -81,7 +82,7 @@ def test_descending_the_loss_recovers_the_boxes():
         loss(maps, targets).sum().backward()
         optimizer.step()
     for image in range(2):
-        found, _, labels = detections(flatten(maps, STRIDES), image, 0.5, 0.6)
+        found, _, labels = detections(maps, STRIDES, image, 0.5, 0.6)
         order, own = found[:, 0].argsort(), targets.images == image
         assert labels[order].tolist() == targets.labels[own].tolist()
         torch.testing.assert_close(found[order], boxes[own], atol=1, rtol=0)

@@ -8,7 +8,7 @@ import pytest
 
 from uwdetect import Detector
 from uwdetect.data.scenes import make_scene
-from uwdetect.images import write_image
+from uwdetect.media.images import write_image
 
 WARM_UP = 500
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from uwdetect import Detector, load_dataset
 from uwdetect.data.dataset import Dataset, Sample
 from uwdetect.evaluation.matching import confusion
-from uwdetect.evaluation.metrics import VAL_CONF, evaluate, score
-from uwdetect.images import read_image, write_image
-from uwdetect.result import Result
+from uwdetect.evaluation.metrics import VAL_CONF, Setting, evaluate, score
+from uwdetect.media.images import read_image, write_image
+from uwdetect.prediction.result import Result
 
 TRUTH = np.array([[0, 0, 20, 20], [50, 50, 70, 70], [0, 50, 20, 90]], np.float32)
 DATA = Dataset(
@@ -128,6 +128,7 @@ def test_the_confusion_matrix_agrees_with_precision_and_recall(seed):
         assert counts[i, i] / max(1, counts[:, i].sum()) == row.precision
 
 
+@pytest.mark.filterwarnings("ignore::uwdetect.Notice")
 def test_evaluate_scores_what_predict_finds_in_mixed_shapes(trained, scenes, tmp_path, real_device):
     data = load_dataset(scenes, "val")
     for i in (1, 4):
@@ -135,8 +136,12 @@ def test_evaluate_scores_what_predict_finds_in_mixed_shapes(trained, scenes, tmp
         write_image(path, read_image(sample.path).transpose(1, 0, 2).copy())
         data.samples[i] = Sample(path, sample.fractions[:, [1, 0, 3, 2]], sample.labels)
     detector = Detector.load(trained.best, device=real_device)
-    found = evaluate(detector.network, detector.module(False), data, detector.network.size)
-    results = list(detector.predict([sample.path for sample in data], VAL_CONF, frozen=False))
+    found = evaluate(detector.runner(False), data, Setting(model="", data="", split="val", size=96))
+    results = list(
+        detector.predict(
+            [sample.path for sample in data], VAL_CONF, frozen=False, max_detections=300
+        )
+    )
     expected = score(data, results)
     assert_as_pycocotools(expected, data, results)
     # A GPU's batches differ between the two, and so does its rounding.

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from uwdetect import Detector, InputError, checkpoint
+from uwdetect.networks.config import BEST, LAST
 from uwdetect.training import loop
 from uwdetect.training.fit import resume_run
 from uwdetect.training.state import STATE, State
@@ -28,7 +29,7 @@ def outcome(folder):
     """All that a run leaves, but for its times."""
     history = [row | {"minutes": 0} for row in State.load(folder).history]
     steps = [line.split(",")[1] for line in (folder / "log.csv").read_text().splitlines()]
-    files = [(folder / name).read_bytes() for name in (checkpoint.BEST, checkpoint.LAST)]
+    files = [(folder / name).read_bytes() for name in (BEST, LAST)]
     return history, steps, files, sorted(os.listdir(folder))
 
 
@@ -56,7 +57,7 @@ def test_a_full_disk_at_any_write_loses_nothing(scenes, unbroken, tmp_path, monk
         fail_at(patch, write)
         tiny().train(scenes, out=folder, epochs=2, **QUICK)
     if write > 5:
-        checkpoint.load(folder / checkpoint.LAST)
+        checkpoint.load(folder / LAST)
     detector = Detector.load("suyolo", device="cpu")
     run = detector.train(resume=folder)
     assert outcome(folder) == outcome(unbroken.folder)
@@ -87,7 +88,7 @@ def test_a_killed_run_resumes_to_the_same_result(scenes, tmp_path):
     environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     with subprocess.Popen(start, env=environment) as process:
         try:
-            while not (folder / checkpoint.LAST).exists():
+            while not (folder / LAST).exists():
                 assert process.poll() is None
                 time.sleep(0.002)
             with pytest.raises(InputError, match="still training"):
@@ -188,7 +189,7 @@ def test_sigterm_to_the_loader_processes_too(scenes, tmp_path):
         finally:
             process.kill()
     assert process.returncode == 143 and errors.endswith("uwdetect train --resume runs/train\n")
-    assert checkpoint.load(tmp_path / "runs/train" / checkpoint.LAST).size == 64
+    assert checkpoint.load(tmp_path / "runs/train" / LAST).size == 64
 
 
 @pytest.mark.parametrize(
@@ -210,3 +211,17 @@ def test_a_refused_resume_changes_nothing(unbroken, tmp_path, damage, options, c
     with pytest.raises(InputError, match=cause):
         resume_run(folder, CPU, **options)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_muon_on_crops_resumes_as_if_unbroken(scenes, tmp_path, monkeypatch):
+    def train(out):
+        detector = Detector.load("suyolo", device="cpu", width=0.125, levels=4, encoder_stride=2)
+        options = {"size": 128, "crop": (96, 64), "focus": 0.5, "optimizer": "muon", "epochs": 2}
+        return detector.train(scenes, out=out, **QUICK | options)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        fail_at(patch, 8)
+        train(tmp_path / "broken")
+    assert any(key.endswith("momentum_buffer") for key in State.load(tmp_path / "broken").optimizer)
+    resume_run(tmp_path / "broken", CPU)
+    assert outcome(tmp_path / "broken") == outcome(train(tmp_path / "whole").folder)

@@ -12,8 +12,8 @@ from uwdetect import Detector, InputError, load_dataset
 from uwdetect.data.dataset import load_split, open_splits
 from uwdetect.data.readers.holdout import hold_out
 from uwdetect.data.readers.records import Annotation, Box, Entry
-from uwdetect.images import write_image
-from uwdetect.provenance import FIRST_SPLIT_RULE
+from uwdetect.media.images import write_image
+from uwdetect.networks.provenance import FIRST_SPLIT_RULE
 
 QUICK = {"size": 64, "batch": 8, "epochs": 1, "plots": False}
 

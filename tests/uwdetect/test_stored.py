@@ -13,8 +13,8 @@ import safetensors.torch
 import torch
 
 from uwdetect import Detector
-from uwdetect.images import write_image
-from uwdetect.provenance import file_digests
+from uwdetect.media.images import write_image
+from uwdetect.networks.provenance import file_digests
 from uwdetect.training.state import FORMAT, STATE, State
 
 STORED = Path(__file__).with_name("stored")
@@ -88,3 +88,12 @@ def test_a_first_format_run_keeps_the_split_that_it_began_with(stored, tmp_path)
         held = file_digests([data / f"{number}.png" for number in (0, 10, 2, 3)])
         assert detector.network.provenance.validated_on == set(held)
     assert len(before.evidence.images) == len(detector.val(data).evidence.images) == 4
+
+
+@pytest.mark.parametrize("form", ["suyolo-fp32", "suyolo-int8"])
+def test_portable_files_detect_the_same_without_pytorch(stored, form):
+    image = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    (ours,) = Detector.load(stored / f"{form}.safetensors")(image, 0)
+    (expected,) = Detector.load(stored / "suyolo", device="cpu", precision=form[-4:])(image, 0)
+    assert len(ours) == len(expected) > 0
+    np.testing.assert_allclose(ours.scores, expected.scores, rtol=1e-3)

@@ -9,11 +9,10 @@ import pytest
 
 from clips import noise, write_clip
 from uwdetect import Detector, InputError, load_dataset
-from uwdetect.images import read_image, write_image
-from uwdetect.prediction import saving
-from uwdetect.prediction.saving import Saver
-from uwdetect.result import Result
-from uwdetect.threads import ahead
+from uwdetect.common.threads import ahead
+from uwdetect.media.images import read_image, write_image
+from uwdetect.prediction.result import Result
+from uwdetect.prediction.saving import Outputs, Saver
 from uwdetect.video.reading import read_video
 
 
@@ -23,14 +22,21 @@ def detector(trained):
 
 
 def save_results(results, names, folder):
-    with Saver(folder, names) as saver:
+    with Saver(folder, names, Outputs()) as saver:
         for result in results:
             saver.add(result)
 
 
 def one_box(path=None):
     boxes = np.array([[10, 20, 30, 60]], np.float32)
-    return Result(path, np.zeros((80, 100, 3), np.uint8), boxes, np.array([0.5]), np.array([1]))
+    return Result(
+        path,
+        np.zeros((80, 100, 3), np.uint8),
+        boxes,
+        np.array([0.5]),
+        np.array([1]),
+        names=("no", "海胆"),
+    )
 
 
 @pytest.mark.parametrize("name", ["dive.avi", "海 %d:1.AVI", os.fsdecode(b"caf\xe9.avi")])
@@ -88,7 +94,7 @@ def test_reading_ahead_is_bounded():
 
 
 def test_yolo_text_loads_as_a_data_set(tmp_path):
-    with Saver(tmp_path, ["no", "海胆"], txt=True) as saver:
+    with Saver(tmp_path, ["no", "海胆"], Outputs(txt=True)) as saver:
         saver.add(one_box())
     assert (tmp_path / "labels/image.txt").read_text() == "1 0.200000 0.500000 0.200000 0.500000\n"
     data = load_dataset(tmp_path, "all")
@@ -105,6 +111,6 @@ def test_a_failed_write_is_not_lost_in_its_thread(tmp_path, monkeypatch):
     def full(path, image):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(saving, "write_image", full)
+    monkeypatch.setattr(Result, "save", full)
     with pytest.raises(OSError, match="No space"):
         save_results([one_box()], ["a", "b"], tmp_path)

@@ -11,9 +11,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 
 from uwdetect import Detector, InputError, TrainingDiverged, checkpoint, load_dataset
-from uwdetect.config import model_config
-from uwdetect.images import read_image
-from uwdetect.network import Network
+from uwdetect.media.images import read_image
+from uwdetect.networks.config import model_config
+from uwdetect.networks.network import Network
 from uwdetect.training import loop
 from uwdetect.training.average import WeightAverage, settle_statistics
 from uwdetect.training.batches import ImageCache, training_batches
@@ -178,7 +178,7 @@ POISONS = {
 
 @pytest.mark.parametrize("what", POISONS)
 def test_divergence_keeps_the_last_good_checkpoint(scenes, tmp_path, monkeypatch, what):
-    step, last, good = Trainer.step, tmp_path / "run" / checkpoint.LAST, []
+    step, last, good = Trainer.step, tmp_path / "run" / "last.safetensors", []
 
     def poisoned(trainer, *arguments):
         if trainer.steps == 3:

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from uwdetect import InputError, load_dataset
-from uwdetect.images import read_image
+from uwdetect.media.images import read_image
 
 BOX = [50, 30, 150, 50]
 

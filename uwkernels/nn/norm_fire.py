@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from uwkernels.backends import uses_reference
 from uwkernels.nn.hooks import runs_as
-from uwkernels.nn.neuron import IF, Neuron
+from uwkernels.nn.neuron import IF, ILIF, Neuron
 from uwkernels.nn.sebn import SeBN
 from uwkernels.ops import PackedSpikes, pack_spikes
 from uwkernels.ops.checks import as_size
@@ -39,10 +39,13 @@ class NormFire(_NormThenFire):
 
     def __init__(self, norm: SeBN, neuron: Neuron, repeat: int = 1, packed: bool = False) -> None:
         super().__init__(norm, neuron, repeat)
+        if packed and isinstance(neuron, ILIF):
+            raise ValueError("NormFire: expected packed=False with ILIF, whose spikes are not bits")
         self.packed = packed
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Any:
-        if runs_as(self.norm, SeBN) and runs_as(self.neuron, IF):
+        is_ours = runs_as(self.neuron, IF) or runs_as(self.neuron, ILIF)
+        if runs_as(self.norm, SeBN) and is_ours:
             constants = self.neuron.constants()
             if not constants.has_tensors:
                 return self.norm.fused(x, constants.rule, shortcut, self.repeat, self.packed)

@@ -13,13 +13,20 @@ struct Buffer {
   i64 first_step, last_step;
   i64 external = -1;  // its index among the caller's inputs and outputs, or else
   i64 offset = 0;     // its place in the arena
+  // Some steps can write their floats as bytes too, rounded to at most `most`, into the buffer
+  // `rounded`. If only those are read, the floats are not written.
+  bool can_round = false;
+  i64 rounded = -1, most = 0;
 };
 
 // Gives each buffer the lowest offset that is free, the largest first. Returns the arena's size.
 inline i64 lay_out(std::vector<Buffer>& buffers) {
   std::vector<Buffer*> waiting, placed;
-  for (Buffer& buffer : buffers)
-    if (buffer.external < 0) waiting.push_back(&buffer);
+  for (Buffer& buffer : buffers) {
+    if (buffer.external >= 0) continue;
+    if (buffer.can_round && buffer.last_step == buffer.first_step) buffer.bytes = 0;
+    waiting.push_back(&buffer);
+  }
   std::stable_sort(waiting.begin(), waiting.end(),
                    [](const Buffer* a, const Buffer* b) { return a->bytes > b->bytes; });
   const auto end_of = [](const Buffer* buffer) {

@@ -30,7 +30,7 @@ inline void check_epilogue(const Layer& layer, i64 steps, i64 channels) {
 // The result of a layer's convolution on such an input.
 inline Maps convolved(const Layer& layer, const Maps& x, i64 steps) {
   expect(bool(layer.weights), "weights");
-  const auto g = conv::Geometry::from(layer.weights->shape);
+  const auto g = layer.weights->shape;
   expect(x.channels == g.in_channels, "as many channels as the weights have");
   expect(x.height + 2 * g.pad_h > g.dilation_h * (g.kernel_h - 1) &&
              x.width + 2 * g.pad_w > g.dilation_w * (g.kernel_w - 1),

@@ -31,15 +31,21 @@ i64 Plan::shortcut_buffer(const std::optional<Maps>& shortcut, const Maps& like)
 }
 
 Maps Plan::encode(const Layer& layer, Shape shape, Shape strides, i64 steps) {
-  expect(layer.rule && layer.scale && (shape[0] == 1 || shape[0] == steps), "an encoder");
+  expect(layer.weights && !layer.weights->are_integers(), "float weights for an image");
+  const conv::Geometry g = layer.weights->shape;
+  expect(g.groups * g.dilation_h * g.dilation_w == 1, "a plain convolution of an image");
+  expect(shape[0] == steps || (layer.rule && shape[0] == 1), "an image for each step, or one");
   const Maps x = input(shape, false);
+  if (!layer.rule) return multiply_image(layer, x, strides);
+  expect(bool(layer.scale), "an encoder with a scale");
+  const Weights::Arranged* const weights = &layer.weights->for_image();
   Maps result = convolved(layer, x, steps);
   const i64 from = x.pieces[0].buffer, to = allocate(result);
   const Shape size{shape[0], shape[1], shape[3], shape[4], shape[2]};
   const Shape stride{strides[0], strides[1], strides[3], strides[4], strides[2]};
   steps_.push_back([=](const Memory& memory) {
     const In frames{memory.at<float>(from), size.data(), stride.data(), 5};
-    dense::encode(frames, layer.weights->floats, layer.weights->shape, layer.scale.repeated(steps),
+    dense::encode(frames, weights->floats, weights->shape, layer.scale.repeated(steps),
                   layer.shift.repeated(steps), *layer.rule, layer.thresholds, {},
                   rows_of(memory.at<Word>(to), result, result.depth()));
   });
@@ -87,15 +93,15 @@ Maps Plan::convolve(const Layer& layer, const std::vector<Maps>& digits,
     add_lookups(layer, std::move(*lookups), digits, added, result);
     return result;
   }
-  const bool can_count =
-      layer.weights->floats && !conv::Geometry::from(layer.weights->shape).is_depthwise();
-  expect(digits.size() == 1 || can_count, "spikes, where rows are faster than lookups");
+  const bool can_count = !layer.weights->are_integers() && !layer.weights->shape.is_depthwise();
+  if (digits.size() > 1 && !can_count) return convolve_digit_by_digit(layer, digits, shortcut);
+  const Weights::Arranged* const arranged = &layer.weights->for_spikes();
   std::array<i64, kMostDigits> from{-1, -1, -1};
   for (std::size_t place = 0; place < digits.size(); ++place) from[place] = whole(digits[place]);
   keep_until_next_step({added, from[0], from[1], from[2]});
   const i64 to = allocate(result);
   steps_.push_back([=, threads = threads_](const Memory& memory) {
-    const Weights& weights = *layer.weights;
+    const Weights::Arranged& weights = *arranged;
     const auto digit = [&](int place) {
       return rows_of(memory.at<const Word>(from[place]), x, x.depth());
     };
@@ -114,39 +120,27 @@ Maps Plan::convolve(const Layer& layer, const std::vector<Maps>& digits,
   return result;
 }
 
-Maps Plan::multiply(const Layer& layer, const Maps& x, i64 most,
-                    const std::optional<Maps>& shortcut) {
-  expect(!x.is_packed && 0 < most && most <= 127, "floats, and numbers that fit in a byte");
-  Maps currents = convolved(layer, x, x.steps), rounded = x;
-  currents.is_packed = false;
-  const auto g = conv::Geometry::from(layer.weights->shape);
-  if (!g.is_depthwise()) {
-    rounded.channels = ceil_div(x.channels, 4);
-    const i64 from = whole(x), to = allocate(rounded);
-    steps_.push_back([=](const Memory& memory) {
-      dense::round_to_bytes(Held(memory.at<const float>(from), {x.pixels(), x.channels}), most,
-                            Held(memory.at<float>(to), {x.pixels(), rounded.channels}));
-    });
-  }
-  const i64 added = shortcut_buffer(shortcut, currents), from = whole(rounded),
-            to = allocate(currents);
+// A multiple of an int8 weight need not be one, so each digit has sums of its own, which are exact.
+Maps Plan::convolve_digit_by_digit(const Layer& layer, const std::vector<Maps>& digits,
+                                   const std::optional<Maps>& shortcut) {
+  const Layer sums{layer.weights};
+  Maps total = convolve(sums, {digits.back()}, {});
+  for (i64 place = digits.size() - 2; place >= 0; --place)
+    total = convolve(sums, {digits[place]}, pointwise("mul", total, {}, 2));
+  if (layer.rule) return fire(layer, total, shortcut, total.steps);
+  const i64 added = shortcut_buffer(shortcut, total), from = whole(total);
+  const i64 to = allocate(total);
   steps_.push_back([=](const Memory& memory) {
-    const Held rows(memory.at<const float>(from),
-                    {x.steps * x.images, x.height, x.width, rounded.channels});
-    const auto scale = layer.scale.repeated(x.steps), shift = layer.shift.repeated(x.steps);
-    const dense::Currents out{.out = memory.at<float>(to),
-                              .channels = currents.channels,
-                              .step_pixels = currents.pixels() / x.steps,
-                              .scale = scale,
-                              .shift = shift,
-                              .shortcut = memory.at<const float>(added)};
-    if (g.is_depthwise())
-      dense::depthwise_conv(rows, layer.weights->floats, g.pad_h, most, out);
-    else
-      dense::byte_conv(rows, layer.weights->floats, layer.weights->shape, out);
+    const auto scale = layer.scale.repeated(total.steps), shift = layer.shift.repeated(total.steps);
+    const dense::Currents out = currents_for(memory, to, total, added, scale, shift);
+    const float* const values = memory.at<float>(from);
+    parallel_for(total.pixels(), kGrain / out.channels, [&](i64 begin, i64 end) {
+      for (i64 p = begin; p < end; ++p)
+        for (i64 c = 0; c < out.channels; c += kLanes)
+          out.step_of(p).put(p, c, load(values + p * out.channels + c, out.channels - c));
+    });
   });
-  if (!layer.rule) return currents;
-  return fire({nullptr, {}, {}, layer.rule, layer.thresholds}, currents, {}, x.steps);
+  return total;
 }
 
 void Plan::add_lookups(const Layer& layer, lookup::Convolution lookups, std::vector<Maps> digits,
@@ -160,7 +154,7 @@ void Plan::add_lookups(const Layer& layer, lookup::Convolution lookups, std::vec
     thread_local std::vector<lookup::Source> sources;
     sources.clear();
     for (const Maps& x : digits)
-      for (const auto& [buffer, all, first, channels] : x.pieces)
+      for (const auto& [buffer, all, first, channels, most] : x.pieces)
         for (i64 c = first; c < first + channels; c += 16)
           sources.push_back({memory.at<Word>(buffer) + c / 32, ceil_div(all, 32), c % 32 != 0});
     const i64 steps = digits[0].steps;

@@ -32,6 +32,35 @@ inline void copy_bits(const Bits from, i64 begin, i64 end, Word* out, i64 out_wo
   }
 }
 
+// These three move some channels of the pixels from `begin` to `end`. A pitch is the distance from
+// one pixel to the next. Here, unless `most` is 0, values become round(clamp(x, 0, most)).
+inline void copy_floats(const float* from, i64 pitch, i64 channels, float most, i64 begin, i64 end,
+                        float* to, i64 to_pitch) {
+  for (i64 p = begin; p < end; ++p)
+    for (i64 c = 0; c < channels; c += kLanes) {
+      const Vec x = load(from + p * pitch + c, channels - c);
+      store(to + p * to_pitch + c, most ? round_half_to_even(clamp(x, 0, most)) : x, channels - c);
+    }
+}
+
+inline void round_to_bytes(const float* from, i64 pitch, i64 channels, float most, i64 begin,
+                           i64 end, std::uint8_t* to, i64 to_pitch) {
+  for (i64 p = begin; p < end; ++p)
+    for (i64 c = 0; c < channels; c += kLanes)
+      store_low_bytes(to + p * to_pitch + c,
+                      whole_numbers(load(from + p * pitch + c, channels - c), most), channels - c);
+}
+
+inline void copy_bytes(const std::uint8_t* from, i64 pitch, i64 channels, i64 begin, i64 end,
+                       std::uint8_t* to, i64 to_pitch) {
+  for (i64 p = begin; p < end; ++p) {
+    i64 c = 0;
+    for (; c + 16 <= channels; c += 16)
+      std::memcpy(to + p * to_pitch + c, from + p * pitch + c, 16);
+    if (c < channels) std::memcpy(to + p * to_pitch + c, from + p * pitch + c, channels - c);
+  }
+}
+
 // Images of `height` rows, each of `width` pixels of `depth` elements.
 struct Rows {
   i64 images, height, width, depth;
@@ -82,10 +111,15 @@ inline void upsample(const Word* from, Rows in, i64 factor, Word* to) {
     for (i64 task = begin; task < end; ++task) {
       const i64 line = in.line_of(task, in.height);
       Word* const row = to + line * factor * length;
+      const Word* const source = from + line * in.width * in.depth;
       for (i64 copy = 0; copy < factor; ++copy)
-        for (i64 i = 0; i < in.depth; ++i)
+        if (in.depth >= 16)
           for (i64 x = 0; x < in.width; ++x)
-            row[(x * factor + copy) * in.depth + i] = from[(line * in.width + x) * in.depth + i];
+            std::copy_n(source + x * in.depth, in.depth, row + (x * factor + copy) * in.depth);
+        else
+          for (i64 i = 0; i < in.depth; ++i)
+            for (i64 x = 0; x < in.width; ++x)
+              row[(x * factor + copy) * in.depth + i] = source[x * in.depth + i];
       for (i64 copy = 1; copy < factor; ++copy) std::copy_n(row, length, row + copy * length);
     }
   });

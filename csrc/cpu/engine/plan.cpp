@@ -19,13 +19,19 @@ void Plan::note_reads(const Maps& x) {
 }
 
 i64 Plan::whole(const Maps& x) {
-  Maps single = x;
-  if (x.pieces.size() > 1 || x.pieces[0].buffer_channels != x.channels)
-    add_copy(x, allocate(single));
-  note_reads(single);
+  if (!x.is_one_buffer() && !gathered_.contains(x.pieces)) {
+    Maps single = x;
+    add_copy(x, gathered_[x.pieces] = allocate(single));
+  }
+  const i64 buffer = x.is_one_buffer() ? x.pieces[0].buffer : gathered_[x.pieces];
   // The caller may yet add a copy of another operand before its own step.
-  ++buffers_[single.pieces[0].buffer].last_step;
-  return single.pieces[0].buffer;
+  buffers_[buffer].last_step = std::max<i64>(buffers_[buffer].last_step, steps_.size() + 1);
+  return buffer;
+}
+
+Maps Plan::rounded(Maps x, i64 most) {
+  for (Maps::Piece& piece : x.pieces) piece.most = piece.most ? std::min(piece.most, most) : most;
+  return x;
 }
 
 void Plan::keep_until_next_step(const std::vector<i64>& buffers) {
@@ -39,14 +45,13 @@ void Plan::add_copy(const Maps& x, i64 to) {
   steps_.push_back([=](const Memory& memory) {
     const auto copy = [&](i64 begin, i64 end) {
       i64 at = 0;
-      for (const auto& [buffer, all, first, channels] : x.pieces) {
+      for (const auto& [buffer, all, first, channels, most] : x.pieces) {
         if (x.is_packed)
           copy_bits({memory.at<Word>(buffer), ceil_div(all, 32), first, channels}, begin, end,
                     memory.at<Word>(to), x.depth(), at);
         else
-          for (i64 p = begin; p < end; ++p)
-            std::copy_n(memory.at<float>(buffer) + p * all + first, channels,
-                        memory.at<float>(to) + p * x.channels + at);
+          copy_floats(memory.at<float>(buffer) + first, all, channels, most, begin, end,
+                      memory.at<float>(to) + at, x.channels);
         at += channels;
       }
     };
@@ -67,17 +72,22 @@ Maps Plan::input(Shape shape, bool is_packed) {
 void Plan::output(const Maps& x, bool channels_first) {
   expect(!(channels_first && x.is_packed), "packed spikes to have their channels last");
   const Maps::Piece only = x.pieces[0];
-  const bool is_whole = x.pieces.size() == 1 && only.buffer_channels == x.channels;
-  if (is_whole && !channels_first && buffers_.at(only.buffer).external < 0) {
+  if (x.is_one_buffer() && !channels_first && buffers_.at(only.buffer).external < 0) {
     buffers_[only.buffer].external = externals_++;
     return;
   }
   const i64 to = input(x.shape(), x.is_packed).pieces[0].buffer;
   if (!channels_first) return add_copy(x, to);
-  note_reads(x);
+  Maps parts = x;
+  for (Maps::Piece& piece : parts.pieces) {
+    Maps part = x;
+    part.channels = piece.channels, part.pieces = {piece};
+    piece = {whole(part), piece.channels, 0, piece.channels};
+  }
+  note_reads(parts);
   steps_.push_back([=](const Memory& memory) {
     i64 at = 0;
-    for (const Maps::Piece& piece : x.pieces) {  // floats are never split, so each is whole
+    for (const Maps::Piece& piece : parts.pieces) {
       put_channels_first(memory.at<float>(piece.buffer), x.steps * x.images, x.height * x.width,
                          piece.channels, memory.at<float>(to), x.channels, at);
       at += piece.channels;
@@ -103,24 +113,23 @@ Maps Plan::regroup(const Maps& x, Shape shape) const {
   return result;
 }
 
-std::vector<Maps> Plan::split(const Maps& spikes, const std::vector<i64>& sizes) const {
-  expect(spikes.is_packed, "packed spikes");
+std::vector<Maps> Plan::split(const Maps& x, const std::vector<i64>& sizes) const {
   std::vector<Maps> parts;
   i64 start = 0;
   for (const i64 size : sizes) {
-    expect(0 < size && size <= spikes.channels - start, "sizes that add up to the channels");
-    Maps& part = parts.emplace_back(spikes);
+    expect(0 < size && size <= x.channels - start, "sizes that add up to the channels");
+    Maps& part = parts.emplace_back(x);
     part.channels = size;
     part.pieces.clear();
     i64 at = 0;
-    for (const auto& [buffer, all, first, channels] : spikes.pieces) {
+    for (const auto& [buffer, all, first, channels, most] : x.pieces) {
       const i64 begin = std::max(start, at), end = std::min(start + size, at + channels);
-      if (begin < end) part.pieces.push_back({buffer, all, first + begin - at, end - begin});
+      if (begin < end) part.pieces.push_back({buffer, all, first + begin - at, end - begin, most});
       at += channels;
     }
     start += size;
   }
-  expect(start == spikes.channels, "sizes that add up to the channels");
+  expect(start == x.channels, "sizes that add up to the channels");
   return parts;
 }
 
@@ -167,12 +176,12 @@ Maps Plan::max_pool(const Maps& x, i64 size, i64 stride, i64 padding) {
   return result;
 }
 
-Maps Plan::upsample(const Maps& spikes, i64 factor) {
-  expect(spikes.is_packed && 0 < factor && factor < 1 << 20, "packed spikes and a factor");
-  const auto [steps, images, channels, height, width] = spikes.shape();
-  Maps result = maps_of({steps, images, channels, height * factor, width * factor}, true);
-  const Rows rows{steps * images, height, width, spikes.depth()};
-  const i64 from = whole(spikes), to = allocate(result);
+Maps Plan::upsample(const Maps& x, i64 factor) {
+  expect(0 < factor && factor < 1 << 20, "a factor");
+  const auto [steps, images, channels, height, width] = x.shape();
+  Maps result = maps_of({steps, images, channels, height * factor, width * factor}, x.is_packed);
+  const Rows rows{steps * images, height, width, x.depth()};
+  const i64 from = whole(x), to = allocate(result);
   steps_.push_back([=](const Memory& memory) {
     engine::upsample(memory.at<Word>(from), rows, factor, memory.at<Word>(to));
   });
@@ -199,6 +208,7 @@ std::vector<Maps> Plan::digits(const Maps& x, i64 most) {
 
 Maps Plan::sum_steps(const Maps& currents) {
   expect(!currents.is_packed, "floats");
+  if (currents.steps == 1) return currents;
   Maps result = currents;
   result.steps = 1;
   const i64 from = whole(currents), to = allocate(result);

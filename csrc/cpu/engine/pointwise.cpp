@@ -23,9 +23,8 @@ void with_function(const std::string& name, Use use) {
   if (name == "mul") return use([](Vec a, Vec b) { return a * b; });
   if (name == "div") return use([](Vec a, Vec b) { return a / b; });
   if (name == "gt") return use([](Vec a, Vec b) { return a > b ? splat(1) : Vec{}; });
-  if (name == "ge") return use([](Vec a, Vec b) { return a >= b ? splat(1) : Vec{}; });
-  expect(name == "levels", "a known function");
-  use([](Vec a, Vec b) { return round_half_to_even(a < 0 ? Vec{} : a > b ? b : a); });
+  expect(name == "ge", "a known function");
+  use([](Vec a, Vec b) { return a >= b ? splat(1) : Vec{}; });
 }
 
 }  // namespace
@@ -35,6 +34,10 @@ Maps Plan::pointwise(const std::string& name, const Maps& x, const std::optional
   expect(!other || (other->shape() == x.shape() && other->is_packed == x.is_packed),
          "maps that are alike");
   expect(!x.is_packed || (other && name == "mul"), "floats, or a product of spikes");
+  if (name == "levels") {
+    expect(!other && 0 < number && number < 1e6 && number == i64(number), "a number of levels");
+    return rounded(x, number);
+  }
   Maps result = x;
   const i64 second = other ? whole(*other) : -1, first = whole(x), to = allocate(result);
   const i64 steps = x.steps, length = x.pixels() / steps * x.depth();

@@ -6,23 +6,26 @@ from typing import Annotated
 from typer import Argument, Option
 
 from uwdetect.commands.options import Out
+from uwdetect.common.files import new_folder
+from uwdetect.common.terminal import stdout
 from uwdetect.errors import InputError
-from uwdetect.files import new_folder
-from uwdetect.terminal import stdout
 
 HELP = "A data set: its folder, data.yaml or COCO .json file."
 
 
 def check(
     path: Annotated[Path | None, Argument(help=HELP, show_default=False)] = None,
-    data: Annotated[Path | None, Option(help="The same, as the other commands take it.")] = None,
+    data: Annotated[Path | None, Option(help="The data set, if it is not given as PATH.")] = None,
     out: Out = Path("runs/check"),
 ) -> None:
-    """Count a data set's images and boxes, list its problems, and draw labelled samples."""
+    """Look for problems in a data set.
+
+    Counts its images and boxes, lists what is wrong or was repaired, and draws labelled samples.
+    """
+    from uwdetect.common.tables import counts_table, findings_lines
     from uwdetect.data.audit import audit
     from uwdetect.data.sheet import draw_sheet
-    from uwdetect.images import write_image
-    from uwdetect.report import counts_table, findings_lines
+    from uwdetect.media.images import write_image
 
     source = path or data
     if source is None or (path and data):

@@ -1,115 +1,97 @@
 """`uwdetect predict`."""
 
-import os
-from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from uwdetect.commands.options import (
+    DEFAULT_MODEL,
     AnyModel,
+    Batch,
+    Classes,
     Conf,
     Denoise,
     Device,
+    Failures,
     Frozen,
     Iou,
     Out,
     Precision,
     Size,
+    Stride,
+    Threads,
+    Tile,
+    camera_or_path,
+    class_list,
     given,
 )
-from uwdetect.config import NMS_IOU
-from uwdetect.files import new_folder
-from uwdetect.stopping import StopRequest
-from uwdetect.terminal import progress_bar, stderr, stdout
-
-if TYPE_CHECKING:
-    from uwdetect.detector import Detector
-    from uwdetect.prediction.saving import Views
-    from uwdetect.result import Result
-
-DEFAULT_MODEL = "wavedet-uodd"
+from uwdetect.networks.config import MAX_DETECTIONS, NMS_IOU
 
 
 def predict(
     sources: Annotated[
-        list[str], Argument(help="Images, videos, folders, or a camera's number or RTSP address.")
+        list[str],
+        Argument(
+            help="Images, videos, folders, patterns such as 'dive/*.jpg', or a camera's number or "
+            "RTSP address."
+        ),
     ],
     model: AnyModel = DEFAULT_MODEL,
     out: Out = Path("runs/predict"),
     conf: Conf = 0.25,
+    classes: Classes = None,
     size: Size = None,
+    tile: Tile = None,
+    stride: Stride = 1,
     iou: Iou = NMS_IOU,
+    max_detections: Annotated[
+        int, Option(help="The most boxes in one image or tile. Reaching it is reported.")
+    ] = MAX_DETECTIONS,
     pictures: Annotated[bool, Option(help="Save images and videos with their boxes.")] = True,
     txt: Annotated[
         bool,
-        Option("--txt", help="Save a YOLO set to correct and train on: clean images and labels."),
+        Option(
+            "--txt",
+            help="Save clean images with YOLO labels, to correct in CVAT or Label Studio and to "
+            "train on.",
+        ),
     ] = False,
     spikes: Annotated[
         bool, Option("--spikes", help="Save SU-YOLO's spikes before and after the denoiser.")
     ] = False,
-    heat: Annotated[bool, Option("--heat", help="Save Grad-CAM heat maps.")] = False,
+    heat: Annotated[
+        bool, Option("--heat", help="Save maps of where the detections come from (Grad-CAM).")
+    ] = False,
     precision: Precision = None,
     frozen: Frozen = True,
     denoise: Denoise = None,
     device: Device = None,
+    batch: Batch = None,
+    threads: Threads = None,
 ) -> None:
-    """Detect objects in images, videos or a camera, and save pictures and detections.jsonl."""
+    """Find animals in photos or video.
+
+    Saves pictures with boxes, and every box in detections.csv and detections.jsonl. To count the
+    animals in a video, use `track`.
+    """
+    from uwdetect.detector import Detector
+    from uwdetect.prediction.saving import Outputs, folders_among, save_all
     from uwdetect.prediction.sources import expand, is_image_file
 
-    # Before torch is imported, so that a mistyped path is refused at once.
-    items = [item for source in sources for item in expand(_camera_or_path(source))]
-    from uwdetect.detector import Detector
-    from uwdetect.prediction.saving import Saver
-
-    detector = Detector.load(model, device=device, precision=precision, **given(denoise=denoise))
-    views = _views(detector, spikes, heat, conf, size)
-    failures = []
-
-    def report(error: Exception) -> None:
-        failures.append(error)
-        stderr.print(f"error: {error}")
-
-    results = detector.predict(items, conf, iou=iou, size=size, frozen=frozen, on_error=report)
-    total = len(items) if all(map(is_image_file, items)) else None
-    roots = [path for path in map(Path, map(os.path.expanduser, sources)) if os.path.isdir(path)]
-    saver = None
-    with StopRequest() as stop:  # Ctrl-C is the way to stop a camera
-        with ExitStack() as stack:
-            bar = stack.enter_context(progress_bar())
-            for result in stop.until_requested(bar.track(results, total, description="detecting")):
-                if saver is None:  # not before, so that a failure leaves no empty folder
-                    saver = Saver(new_folder(out), detector.names, pictures, txt, views, roots)
-                    stack.enter_context(saver)
-                saver.add(result)
-        if saver is not None:
-            found = ", ".join(f"{n} {name}" for name, n in saver.counts.most_common()) or "nothing"
-            stdout.print(f"found {found} in {saver.images} image(s); saved to {saver.folder}")
-    if failures:
-        raise Exit(1)
-
-
-def _camera_or_path(source: str) -> int | str:
-    is_camera = source.isdecimal() and len(source) <= 2 and not os.path.exists(source)
-    return int(source) if is_camera else source
-
-
-def _views(
-    detector: "Detector", spikes: bool, heat: bool, conf: float, size: int | None
-) -> "Views":
-    from uwdetect.draw import draw_heat, draw_spikes
-    from uwdetect.prediction.explain import check_denoiser
-
-    def seen(result: "Result") -> Any:
-        """What gives the network the same input as the detection had."""
-        return result.path if result.path and result.frame is None else result.image
-
-    views: Views = {}
-    if spikes:
-        check_denoiser(detector.network)
-        views["spikes"] = lambda r: draw_spikes(*detector.spike_maps(seen(r), size=size))
-    if heat:
-        names = detector.network.names  # a frozen file is refused here, before any work
-        views["heat"] = lambda r: draw_heat(r, names, detector.heat_map(seen(r), conf, size=size))
-    return views
+    # Before the model loads, so that a mistyped path is refused at once.
+    items = [item for source in sources for item in expand(camera_or_path(source))]
+    detector = Detector.load(
+        model, device=device, precision=precision, threads=threads, **given(denoise=denoise)
+    )
+    outputs = Outputs(
+        pictures, txt, detector.views(spikes, heat, conf, size), folders_among(sources)
+    )
+    failures = Failures()
+    results = detector.predict(
+        items, conf, iou=iou, size=size, classes=class_list(classes, detector.names), tile=tile,
+        stride=stride, batch=batch, max_detections=max_detections, frozen=frozen,
+        on_error=failures.report,
+    )  # fmt: skip
+    save_all(results, out, outputs, total=len(items) if all(map(is_image_file, items)) else None)
+    failures.exit_if_any()

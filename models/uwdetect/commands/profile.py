@@ -5,9 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from uwdetect.checks import require
 from uwdetect.commands.options import AnyModel, Denoise, Device, Precision, Size, given
-from uwdetect.terminal import stdout
+from uwdetect.common.extras import check_torch
+from uwdetect.common.option_checks import require
+from uwdetect.common.terminal import stdout
 
 
 def profile(
@@ -22,11 +23,15 @@ def profile(
     denoise: Denoise = None,
     device: Device = None,
 ) -> None:
-    """Measure a detector's latency and firing rates, and estimate its energy."""
+    """Time a detector, and estimate its energy.
+
+    Also counts its parameters, and how often each layer's neurons fire.
+    """
+    check_torch("profiling")
     require(images > 0, "images", "greater than 0", images)
     from uwdetect.data.dataset import load_dataset
     from uwdetect.detector import Detector
-    from uwdetect.profile import describe
+    from uwdetect.measuring.profile import describe
 
     detector = Detector.load(model, device=device, precision=precision, **given(denoise=denoise))
     listed = [] if data is None else [sample.path for sample in load_dataset(data, "val")]

@@ -15,11 +15,12 @@ from uwdetect.commands.options import (
     Out,
     Precision,
     Size,
+    Threads,
     given,
 )
-from uwdetect.config import NMS_IOU
-from uwdetect.files import new_folder
-from uwdetect.terminal import stdout
+from uwdetect.common.files import new_folder
+from uwdetect.common.terminal import stdout
+from uwdetect.networks.config import NMS_IOU
 
 
 def val(
@@ -36,12 +37,19 @@ def val(
     frozen: Frozen = True,
     denoise: Denoise = None,
     device: Device = None,
+    threads: Threads = None,
 ) -> None:
-    """Measure a detector's mAP, precision, recall and F1, and plot its curves and confusions."""
-    from uwdetect.detector import Detector
-    from uwdetect.report import metrics_table
+    """Score a detector on labelled images.
 
-    detector = Detector.load(model, device=device, precision=precision, **given(denoise=denoise))
+    Measures mAP, precision, recall and F1. Saves them with plots, and with the worst images beside
+    their true boxes.
+    """
+    from uwdetect.common.tables import metrics_table
+    from uwdetect.detector import Detector
+
+    detector = Detector.load(
+        model, device=device, precision=precision, threads=threads, **given(denoise=denoise)
+    )
     metrics = detector.val(data, split, iou=iou, size=size, frozen=frozen)
     stdout.print(metrics_table(metrics))
     folder = new_folder(out)

@@ -5,14 +5,14 @@ import os
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from uwdetect.common.files import StrPath
+from uwdetect.common.terminal import progress_bar
+from uwdetect.common.threads import ahead
 from uwdetect.data.dataset import Dataset, Sample, check_usable, open_splits, read_samples
 from uwdetect.data.readers.classes import Classes
 from uwdetect.data.readers.records import Findings, Layout, Part
 from uwdetect.errors import InputError
-from uwdetect.files import StrPath
-from uwdetect.images import read_reduced
-from uwdetect.terminal import progress_bar
-from uwdetect.threads import ahead
+from uwdetect.media.images import read_reduced
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ from typing import overload
 
 import numpy as np
 
+from uwdetect.common.files import StrPath
+from uwdetect.common.terminal import stderr
 from uwdetect.data.readers.boxes import upright_boxes
 from uwdetect.data.readers.classes import Classes, match
 from uwdetect.data.readers.first_splits import read_first_split
 from uwdetect.data.readers.records import Corners, Entry, Findings, Layout, Part
 from uwdetect.data.readers.splits import Splits, find_layout
 from uwdetect.errors import InputError
-from uwdetect.files import StrPath
-from uwdetect.images import read_header
-from uwdetect.provenance import FIRST_SPLIT_RULE, SPLIT_RULE, file_digests
-from uwdetect.terminal import stderr
+from uwdetect.media.images import read_header
+from uwdetect.networks.provenance import FIRST_SPLIT_RULE, SPLIT_RULE, file_digests
 
 ORPHANS = "annotation files left out, as they have no image"
 

@@ -8,7 +8,7 @@ import numpy as np
 import yaml
 from numpy.random import Generator
 
-from uwdetect.images import write_image
+from uwdetect.media.images import write_image
 
 WIDTH, HEIGHT = 384, 288
 RADII = (20, 42)  # of an animal, in pixels

@@ -1,15 +1,13 @@
 """A contact sheet of labelled samples."""
 
-import cv2
 import numpy as np
 
 from uwdetect.data.dataset import Dataset, Sample
-from uwdetect.draw import MIN_SIDE, draw_boxes
-from uwdetect.images import read_reduced
-from uwdetect.resizing import extent, fit
+from uwdetect.media.draw import MIN_SIDE, draw_boxes, titled
+from uwdetect.media.images import read_reduced
+from uwdetect.media.resizing import extent, fit
 
 SAMPLES, COLUMNS = 12, 4
-TITLE, GAP = 24, 6  # in pixels
 
 
 def draw_sheet(data: Dataset) -> np.ndarray:
@@ -29,11 +27,7 @@ def _choose(data: Dataset) -> list[Sample]:
 def _tile(sample: Sample, names: tuple[str, ...]) -> np.ndarray:
     image = fit(read_reduced(sample.path, MIN_SIDE)[0], MIN_SIDE)
     picture = draw_boxes(image, sample.fractions * extent(image), sample.labels, names)
-    tile = np.pad(picture, ((TITLE, GAP), (GAP, GAP), (0, 0)), constant_values=255)
-    title = sample.path.name[:60].encode(errors="replace").decode()
-    origin = GAP, TITLE - GAP
-    cv2.putText(tile, title, origin, cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 0, 0), 1, cv2.LINE_AA)
-    return tile
+    return titled(picture, sample.path.name)
 
 
 def _join(pictures: list[np.ndarray], axis: int) -> np.ndarray:

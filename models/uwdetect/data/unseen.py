@@ -1,18 +1,24 @@
 """The images that a model may be scored on."""
 
+from uwdetect.common.files import StrPath
+from uwdetect.common.terminal import stderr
 from uwdetect.data.dataset import Dataset, load_split, open_splits
 from uwdetect.data.readers.naming import SPLIT_OF
 from uwdetect.errors import InputError
-from uwdetect.files import StrPath
-from uwdetect.provenance import Provenance
-from uwdetect.terminal import stderr
+from uwdetect.networks.provenance import Provenance
 
 
-def load_for_scoring(path: StrPath, split: str | None, provenance: Provenance) -> Dataset:
-    """A split without the images that would flatter the model. "train" and "all" stay whole."""
+def load_for_scoring(
+    path: StrPath, split: str | None, provenance: Provenance
+) -> tuple[str, Dataset]:
+    """The split's name, and the split without the images that would flatter the model."""
     splits = open_splits(path, split)
     split = splits.for_scoring if split is None else SPLIT_OF.get(split.lower(), split)
-    data = load_split(splits, split, provenance.split_rule)
+    return split, _unseen(load_split(splits, split, provenance.split_rule), split, provenance)
+
+
+def _unseen(data: Dataset, split: str, provenance: Provenance) -> Dataset:
+    """The splits "train" and "all" stay whole."""
     if not provenance.trained_on:
         return data
     if split in ("train", "all"):

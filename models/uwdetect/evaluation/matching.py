@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from uwdetect.data.dataset import Sample
-from uwdetect.result import Result
+from uwdetect.media.boxes import areas, box_iou, intersections
+from uwdetect.prediction.result import Result
 
 IOUS = np.linspace(0.5, 0.95, 10)
 WRONG, RIGHT, FORGIVEN = 0, 1, 2  # a detection on a crowd or a difficult box counts neither way
@@ -33,7 +34,7 @@ def match(sample: Sample, result: Result) -> Matched:
     verdicts = (partners >= 0).astype(np.int8)
     difficult = [(sample.labels[i], sample.fractions[i]) for i in sample.difficult]
     for label, region in [*sample.crowds, *difficult]:
-        covered = _intersection(boxes, np.array([region]) * extent) / _area(boxes)[:, None]
+        covered = intersections(boxes, np.array([region]) * extent) / areas(boxes)[:, None]
         verdicts[(covered >= IOUS) & (labels == label)[:, None] & (partners < 0)] = FORGIVEN
     return Matched(boxes, result.scores[order], labels, verdicts, truth, true_labels)
 
@@ -55,23 +56,6 @@ def pair(ious: np.ndarray, thresholds: Sequence[float] | np.ndarray) -> np.ndarr
                 taken[column] = last = row
         partners[list(taken.values()), level] = list(taken)
     return partners
-
-
-def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    shared = _intersection(first, second)
-    return shared / (_area(first)[:, None] + _area(second) - shared)
-
-
-def _intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    a, b = first.astype(np.float64).T[..., None], second.astype(np.float64).T
-    width = np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])
-    height = np.minimum(a[3], b[3]) - np.maximum(a[1], b[1])
-    return np.maximum(width, 0) * np.maximum(height, 0)
-
-
-def _area(boxes: np.ndarray) -> np.ndarray:
-    left, top, right, bottom = boxes.astype(np.float64).T
-    return (right - left) * (bottom - top)
 
 
 def confusion(images: Sequence[Matched], classes: int, confidence: float) -> np.ndarray:

@@ -1,35 +1,27 @@
 """The plots of an evaluation."""
 
-import io
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.font_manager import fontManager
 
+from uwdetect.common.figures import figure_style, save_figure
 from uwdetect.evaluation.curves import CONFIDENCES, RECALLS
 from uwdetect.evaluation.matching import RIGHT, WRONG, best_ious
-from uwdetect.files import write_atomically
 
 if TYPE_CHECKING:
     from uwdetect.evaluation.metrics import Metrics
 
 MAX_LEGEND = 20  # with more classes than this, their curves are grey and unnamed
 MAX_CONFUSED = 40  # the confusion matrix draws the most frequent classes
-WIDE_FONTS = ("Noto Sans CJK SC", "Microsoft YaHei", "PingFang SC", "WenQuanYi Micro Hei")
 
 
 def save_plots(metrics: "Metrics", confusion: np.ndarray, folder: Path) -> None:
-    fonts = ["DejaVu Sans", *(font for font in WIDE_FONTS if font in fontManager.get_font_names())]
-    style = {"text.parse_math": False, "text.usetex": False, "font.family": fonts}
-    with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # such a name has its number too
+    with figure_style():
         figures = {
             "pr_curves": _pr_curves(metrics),
             "confidence_curves": _confidence_curves(metrics),
@@ -38,9 +30,7 @@ def save_plots(metrics: "Metrics", confusion: np.ndarray, folder: Path) -> None:
             "iou_confidence": _iou_confidence(metrics),
         }
         for name, figure in figures.items():
-            png = io.BytesIO()
-            figure.savefig(png, format="png", dpi=120)
-            write_atomically(folder / f"{name}.png", png.getvalue())
+            save_figure(figure, folder / f"{name}.png")
 
 
 def _figure(width: float = 7.5, height: float = 5) -> Figure:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from uwdetect.checks import require
+from uwdetect.common.files import StrPath, new_folder
+from uwdetect.common.option_checks import require
 from uwdetect.errors import InputError
-from uwdetect.files import StrPath, new_folder
 
 SUFFIXES = {"onnx": ".onnx", "frozen": ".safetensors"}
 DEFAULT_FOLDER = "runs/export"
@@ -17,6 +17,16 @@ def choose_format(path: StrPath | None, wanted: str | None, precision: str) -> s
     """`wanted`; or else the one that the suffix names; or else ONNX, unless that cannot be."""
     suffix = "" if path is None else Path(path).suffix.lower()
     named = next((name for name, own in SUFFIXES.items() if own == suffix), None)
+    # A number, as in runs/v1.2, is no suffix.
+    if (
+        named is None
+        and any(map(str.isalpha, suffix))
+        and not Path(path or "").expanduser().is_dir()
+    ):
+        raise InputError(
+            f"{path}: cannot export {suffix}; name an .onnx file, which other runtimes convert, "
+            "a .safetensors file, or a folder without a suffix"
+        )
     chosen = wanted or named or ("onnx" if precision == "fp32" else "frozen")
     require(chosen in SUFFIXES, "format", " or ".join(SUFFIXES), chosen)
     if named not in (None, chosen):

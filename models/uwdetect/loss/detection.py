@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uwdetect.decode import BINS, flatten, to_boxes
 from uwdetect.loss.assign import assign, overlap
+from uwdetect.loss.cells import flatten, to_boxes
 from uwdetect.loss.slide import EMASlideLoss
 from uwdetect.loss.targets import Targets
+from uwdetect.native.decoding import BINS
 
 TERMS = ("box", "class", "dfl")
 BOX_GAIN, CLASS_GAIN, DFL_GAIN = 7.5, 0.5, 1.5

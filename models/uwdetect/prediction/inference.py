@@ -1,77 +1,114 @@
-"""Running a network on images."""
+"""From sources to results, through any runner."""
 
 import itertools
+import warnings
 from collections.abc import Iterable, Iterator
-from typing import Protocol
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from uwdetect.decode import detections, flatten
-from uwdetect.devices import to_input
-from uwdetect.errors import InputError
+from uwdetect.errors import InputError, Notice
+from uwdetect.media.resizing import fitted_size
+from uwdetect.native.decoding import Found
+from uwdetect.prediction.options import DetectOptions
+from uwdetect.prediction.result import Result
 from uwdetect.prediction.sources import OnError, Prepared, Source, prepare
-from uwdetect.result import Result
+from uwdetect.prediction.tiles import Tile, merge, plan_tiles
+from uwdetect.running.runner import Input, Runner
 
-GPU_BATCH = 16  # a CPU gains nothing from batches, so there each image goes alone
-
-
-class Trained(Protocol):
-    """What a checkpoint's network and a portable file's have in common."""
-
-    names: tuple[str, ...]
-    size: int
-    strides: tuple[int, ...]
-
-    @property
-    def device(self) -> torch.device: ...
+NOTABLE_SHRINKING = 4  # times, on each side
 
 
 def detect(
-    network: Trained,
-    model: nn.Module,
+    runner: Runner,
+    names: tuple[str, ...],
     sources: Iterable[Source],
-    size: int,
-    conf: float,
-    iou: float,
+    options: DetectOptions,
     on_error: OnError = None,
 ) -> Iterator[Result]:
-    """One result per image, in order. `model` is the network's own, or a frozen copy of it."""
-    for (_, live), alike in itertools.groupby(prepare(sources, size), _kind):
-        limit = 1 if live or network.device.type == "cpu" else GPU_BATCH
+    """One result for each image, in order."""
+    search = _Search(runner, options)
+    prepared = prepare(sources, options, pads_ahead=runner.takes_padded and not options.tile)
+    for (_, live), alike in itertools.groupby(prepared, _kind):
+        limit = 1 if live or options.tile else search.batch
         while batch := list(itertools.islice(alike, limit)):
             for error in (item for item in batch if isinstance(item, InputError)):
                 if on_error is None:
                     raise error
                 on_error(error)
-            if images := [item for item in batch if isinstance(item, Prepared)]:
-                yield from _detect_batch(network, model, images, conf, iou)
+            images = [item for item in batch if isinstance(item, Prepared)]
+            for item, found in zip(images, search.find(images), strict=True):
+                if options.labels is not None:
+                    found = found.where(np.isin(found.labels, options.labels))
+                given = item.input
+                yield Result(item.path, given.pixels, *found, given.original, item.frame, names)
 
 
 def _kind(item: Prepared | InputError) -> tuple[tuple[int, ...], bool]:
     """What may share a batch. An error ends one, so that the results before it are not lost."""
     if isinstance(item, InputError):
         return (), False
-    return item.padded.shape, item.frame is not None and item.frame.stream.live
+    return _padded_shape(item.input), item.frame is not None and item.frame.stream.live
 
 
-def as_input(batch: list[Prepared], device: torch.device) -> Tensor:
-    return to_input(torch.from_numpy(np.stack([item.padded for item in batch])), device)
+def _padded_shape(image: Input) -> tuple[int, int]:
+    fitted = fitted_size(image.pixels, image.size)
+    return fitted.padded_height, fitted.padded_width
 
 
-@torch.no_grad()
-def _detect_batch(
-    network: Trained, model: nn.Module, batch: list[Prepared], conf: float, iou: float
-) -> list[Result]:
-    # One transfer: picking out each image's boxes on a GPU would wait for it several times.
-    maps = [level.cpu() for level in model(as_input(batch, network.device))]
-    cells = flatten(maps, network.strides)
-    results = []
-    for index, item in enumerate(batch):
-        boxes, scores, labels = (t.numpy() for t in detections(cells, index, conf, iou))
-        boxes = (boxes * item.factors).clip(0, np.array(item.size * 2, np.float32))
-        keep = (boxes[:, 2:] > boxes[:, :2]).all(1)  # not wholly in the padding
-        found = boxes[keep], scores[keep], labels[keep]
-        results.append(Result(item.path, item.pixels, *found, item.size, item.frame))
-    return results
+class _Search:
+    def __init__(self, runner: Runner, options: DetectOptions) -> None:
+        self.runner, self.options = runner, options
+        self.batch = options.batch or runner.batch
+        self._noticed: set[str] = set()
+
+    def find(self, items: list[Prepared]) -> list[Found]:
+        if self.options.tile or not items:
+            return [self._find_in_tiles(item) for item in items]
+        found = self.runner.detect([item.input for item in items], self.options.thresholds)
+        for item, each in zip(items, found, strict=True):
+            self._notice_the_limit(item, each)
+            self._notice_shrinking(item)
+        return found
+
+    def _find_in_tiles(self, item: Prepared) -> Found:
+        tiles = plan_tiles(*item.input.original, self.options.tile or 0)
+        inputs = (self._tile_input(item.input.pixels, tile) for tile in tiles)
+        found: list[Found] = []
+        for _, alike in itertools.groupby(inputs, _padded_shape):
+            while batch := list(itertools.islice(alike, self.batch)):
+                found += self.runner.detect(batch, self.options.thresholds)
+        self._notice_the_limit(item, max(found, key=lambda each: len(each.scores)))
+        return merge(tiles, found)
+
+    def _tile_input(self, pixels: np.ndarray, tile: Tile) -> Input:
+        left, top, right, bottom = tile.bounds
+        return Input(
+            pixels[top:bottom, left:right], (right - left, bottom - top), self.options.size
+        )
+
+    def _notice_the_limit(self, item: Prepared, found: Found) -> None:
+        most = self.options.max_detections
+        if len(found.scores) == most:
+            self._notice(
+                "limit",
+                item,
+                f"reached the limit of {most} detections, so there may be more; raise "
+                "max_detections (--max-detections)",
+            )
+
+    def _notice_shrinking(self, item: Prepared) -> None:
+        (width, height), size = item.input.original, self.options.size
+        if (times := max(width, height) / size) >= NOTABLE_SHRINKING:
+            self._notice(
+                "shrinking",
+                item,
+                f"{width}x{height} was shrunk {times:.1f} times, and small animals may be missed; "
+                f"tile={size} (--tile {size}) searches it in parts",
+            )
+
+    def _notice(self, kind: str, item: Prepared, text: str) -> None:
+        """Once for each kind, so that a video or a folder does not repeat it without end."""
+        if self.options.gives_notices and kind not in self._noticed:
+            self._noticed.add(kind)
+            name = item.path or (item.frame.stream.name if item.frame else "an image")
+            warnings.warn(f"{name}: {text}. Others like it are not named.", Notice, stacklevel=5)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from uwdetect.resizing import GREY
+from uwdetect.media.resizing import GREY
 from uwdetect.training.config import Augmentation
 
 MIN_VISIBLE = 0.25  # of a box's area
@@ -18,19 +18,25 @@ class Labelled(NamedTuple):
     image: np.ndarray
     boxes: np.ndarray  # xyxy in pixels of `image`
     labels: np.ndarray
+    appeal: np.ndarray | None = None  # each box's relative chance that a view is put around it
 
 
 def augment(
-    sources: Sequence[Labelled], size: int, strengths: Augmentation, rng: np.random.Generator
+    sources: Sequence[Labelled],
+    shape: tuple[int, int],
+    strengths: Augmentation,
+    rng: np.random.Generator,
 ) -> Labelled:
-    """A `size` x `size` training image from one source, or a mosaic of four."""
+    """A training image of `shape` (width, height) from one source, or a mosaic of four."""
+    (width, height), sides = shape, np.array(shape)
     if len(sources) == 1:
-        tiles, slack = [(0, 0, size, size)], strengths.translate * size
+        tiles, slack = [(0, 0, width, height)], strengths.translate * sides
     else:
-        x, y = rng.integers(size // 4, 3 * size // 4, 2).tolist()
-        tiles, slack = [(0, 0, x, y), (x, 0, size, y), (0, y, x, size), (x, y, size, size)], 0.0
+        x, y = rng.integers(sides // 4, 3 * sides // 4).tolist()
+        tiles = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+        slack = np.zeros(2)
 
-    canvas = np.empty((size, size, 3), np.uint8)
+    canvas = np.empty((height, width, 3), np.uint8)
     boxes, labels = [], []
     for source, (left, top, right, bottom) in zip(sources, tiles, strict=True):
         tile = _random_view(source, np.array([right - left, bottom - top]), slack, strengths, rng)
@@ -64,7 +70,7 @@ def _mapped(boxes: np.ndarray, linear: np.ndarray) -> np.ndarray:
 def _random_view(
     source: Labelled,
     shape: np.ndarray,
-    slack: float,
+    slack: np.ndarray,
     strengths: Augmentation,
     rng: np.random.Generator,
 ) -> Labelled:
@@ -72,13 +78,20 @@ def _random_view(
     linear = _random_linear_map(strengths, rng)
     low, high = _mapped(np.array([[0, 0, *source.image.shape[1::-1]]]), linear)[0]
     room = shape - (high - low)
-    offset = rng.uniform(np.minimum(room, 0) - slack, np.maximum(room, 0) + slack) - low
+    least, most = np.minimum(room, 0) - slack - low, np.maximum(room, 0) + slack - low
+    corners = _mapped(source.boxes, linear)
+    if strengths.focus and len(corners) and rng.random() < strengths.focus:
+        chances = None if source.appeal is None else source.appeal / source.appeal.sum()
+        first, last = corners[rng.choice(len(corners), p=chances)]
+        # The offsets at which that box is all in view, or fills the view.
+        least, most = np.sort([-first, shape - last], 0).clip(least, most)
+    offset = rng.uniform(least, most)
 
     # OpenCV maps pixel centres, while boxes are measured from pixel edges.
     matrix = np.column_stack([linear, offset + (linear.sum(1) - 1) / 2])
     image = cv2.warpAffine(source.image, matrix, shape.tolist(), borderValue=(GREY,) * 3)
 
-    corners = _mapped(source.boxes, linear) + offset
+    corners = corners + offset
     visible = corners.clip(0, shape)
     whole, seen = corners[:, 1] - corners[:, 0], visible[:, 1] - visible[:, 0]
     keep = (seen.min(1) >= MIN_SIDE) & (seen.prod(1) >= MIN_VISIBLE * whole.prod(1))

@@ -16,12 +16,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from uwdetect.common.stopping import STOP_SIGNALS
+from uwdetect.common.terminal import progress_bar
 from uwdetect.data.dataset import Sample
-from uwdetect.images import read_reduced
 from uwdetect.loss.targets import Targets
-from uwdetect.resizing import extent, fit
-from uwdetect.stopping import STOP_SIGNALS
-from uwdetect.terminal import progress_bar
+from uwdetect.media.images import read_reduced
+from uwdetect.media.resizing import extent, fit
 from uwdetect.training.augment import Labelled, augment
 from uwdetect.training.config import TrainConfig
 
@@ -54,16 +54,18 @@ class ImageCache:
         return Labelled(image, sample.fractions * extent(image), sample.labels)
 
 
-def repeat_factors(samples: Sequence[Sample], balance: float) -> np.ndarray:
-    """How often each image comes up in a pass, which its rarest class decides.
+def class_factors(samples: Sequence[Sample], balance: float) -> dict[int, float]:
+    """A class that is in k times fewer images than the commonest has the factor `k ** balance`."""
+    images = Counter(label for sample in samples for label in set(sample.labels.tolist()))
+    return {label: (max(images.values()) / count) ** balance for label, count in images.items()}
 
-    A class that is in k times fewer images than the commonest one has the factor `k ** balance`.
-    """
-    classes = [set(sample.labels.tolist()) for sample in samples]
-    images = Counter(label for present in classes for label in present)
-    most = max(images.values(), default=1)
-    rarest = [min((images[label] for label in present), default=most) for present in classes]
-    return (most / np.array(rarest)) ** balance
+
+def repeat_factors(samples: Sequence[Sample], balance: float) -> np.ndarray:
+    """How often each image comes up in a pass, which its rarest class decides."""
+    factors = class_factors(samples, balance)
+    return np.array(
+        [max(map(factors.__getitem__, s.labels.tolist()), default=1.0) for s in samples]
+    )
 
 
 class Order(NamedTuple):
@@ -79,6 +81,15 @@ class BatchMaker(Dataset[tuple[Tensor, Targets]]):
         self.cache, self.config = cache, config
         self.factors = repeat_factors(cache.samples, config.balance)
         self.cumulative = self.factors.cumsum()
+        self.class_factors = class_factors(cache.samples, config.balance)
+
+    def _source(self, index: int) -> Labelled:
+        """In it, each class draws views by its factor, however many of its boxes there are."""
+        source = self.cache[index]
+        labels = source.labels.tolist()
+        boxes = Counter(labels)
+        appeal = [self.class_factors[label] / boxes[label] for label in labels]
+        return source._replace(appeal=np.array(appeal))
 
     def indices(self) -> Iterator[int]:
         """Shuffled passes over the samples, with the repeat factors rounded at random."""
@@ -92,9 +103,9 @@ class BatchMaker(Dataset[tuple[Tensor, Targets]]):
         for place, index in order.slots:
             rng = np.random.default_rng((self.config.seed, order.step + 1, place))
             draws = rng.uniform(0, self.cumulative[-1], 3 if order.mosaic else 0)
-            sources = [self.cache[i] for i in (index, *self.cumulative.searchsorted(draws))]
-            items.append(augment(sources, self.cache.size, self.config, rng))
-        images, boxes, labels = zip(*items, strict=True)
+            sources = [self._source(i) for i in (index, *self.cumulative.searchsorted(draws))]
+            items.append(augment(sources, self.config.canvas, self.config, rng))
+        images, boxes, labels, _ = zip(*items, strict=True)
         owners = np.repeat(np.arange(len(items)), [len(part) for part in labels])
         targets = (owners, np.concatenate(boxes), np.concatenate(labels))
         return torch.from_numpy(np.stack(images)), Targets(*map(torch.from_numpy, targets))
@@ -109,7 +120,7 @@ def training_batches(
     skip: int = 0,
     share: slice = slice(None),
 ) -> Iterator[tuple[Tensor, Targets]]:
-    """uint8 `[batch, size, size, 3]` images and their boxes. `mosaic` is asked for each step.
+    """uint8 `[batch, height, width, 3]` images and their boxes. `mosaic` is asked for each step.
 
     The stream starts after `skip` batches, and holds this process's `share` of each.
     """

@@ -13,18 +13,17 @@ from typing import Any
 import torch
 
 from uwdetect import checkpoint
-from uwdetect.checks import check_options, require
-from uwdetect.config import ModelConfig
+from uwdetect.common.files import StrPath, new_folder
+from uwdetect.common.option_checks import check_options, require
+from uwdetect.common.stopping import StopRequest
+from uwdetect.common.terminal import stderr
 from uwdetect.data.dataset import Dataset
 from uwdetect.data.readers.classes import match
-from uwdetect.devices import choose_device
 from uwdetect.errors import InputError, TrainingDiverged
-from uwdetect.evaluation.metrics import evaluate
-from uwdetect.files import StrPath, new_folder
-from uwdetect.network import Network
-from uwdetect.provenance import SPLIT_RULE
-from uwdetect.stopping import StopRequest
-from uwdetect.terminal import stderr
+from uwdetect.networks.config import ModelConfig
+from uwdetect.networks.devices import choose_device
+from uwdetect.networks.network import Network
+from uwdetect.networks.provenance import SPLIT_RULE
 from uwdetect.training.batches import ImageCache
 from uwdetect.training.config import DEFAULT_SIZE, TrainConfig
 from uwdetect.training.loop import Loop
@@ -47,6 +46,7 @@ def fit(
     *,
     preset: str | None = None,
     resume: StrPath | None = None,
+    started_from: str | None = None,
     **options: Any,
 ) -> Run:
     """Trains a copy of `start`, or a new `model`. `options` are the fields of `TrainConfig`."""
@@ -69,6 +69,7 @@ def fit(
             network.provenance = replace(start.provenance, split_rule=SPLIT_RULE)
         source = str(Path(data).expanduser().absolute())
         state = State(config, source, [], network, copy.deepcopy(network), time.time())
+        state.started_from = None if start is None else started_from
         prepared = _prepare(state, team, loaded)
 
         run = Run(team.leaders(new_folder(out) if team.leads else Path()))
@@ -165,7 +166,7 @@ def _complete(run: Run, trainer: Trainer, cache: ImageCache, data: RunData) -> R
     metrics = loop.best
     if metrics is None:
         best = checkpoint.load(run.best).to(team.device)
-        metrics = evaluate(best, best.model, data.val, best.size)
+        metrics = run.score(best, data.val, state)
     run.metrics, run.history = metrics, state.history
     if state.config.plots and team.leads:
         run.draw(state)

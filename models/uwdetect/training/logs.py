@@ -4,7 +4,7 @@ import csv
 import io
 from pathlib import Path
 
-from uwdetect.files import write_atomically
+from uwdetect.common.files import write_atomically
 from uwdetect.loss.detection import TERMS
 from uwdetect.training.state import COLUMNS, Row
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
+from uwdetect.common.stopping import StopRequest
+from uwdetect.common.terminal import progress_bar, stderr
 from uwdetect.data.dataset import Dataset
-from uwdetect.evaluation.metrics import Metrics, evaluate
+from uwdetect.evaluation.metrics import Metrics
 from uwdetect.loss.targets import Targets
-from uwdetect.stopping import StopRequest
-from uwdetect.terminal import progress_bar, stderr
 from uwdetect.training.batches import ImageCache, training_batches
 from uwdetect.training.run import Run
 from uwdetect.training.schedule import Schedule
@@ -95,8 +95,7 @@ class Loop:
             self.trainer.settle()
             with stop.interruptible():
                 if not stop.requested:
-                    model = state.average.model
-                    metrics = evaluate(state.average, model, self.val, self.config.size)
+                    metrics = self.run.score(state.average, self.val, state)
         if metrics is not None:
             scores = *np.mean(state.losses, 0).tolist(), metrics.map50, metrics.map50_95
             values = self._epoch, state.step, state.minutes, *scores, self._rate

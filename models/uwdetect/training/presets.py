@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from uwdetect.checks import require
+from uwdetect.common.option_checks import require
 
 SGD = {"optimizer": "sgd", "lr": 0.01, "momentum": 0.937, "weight_decay": 5e-4}
 _YOLO = SGD | {

@@ -8,9 +8,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from uwdetect import checkpoint
+from uwdetect.common.files import remove_partial_files, write_atomically
+from uwdetect.data.dataset import Dataset
 from uwdetect.errors import InputError
-from uwdetect.evaluation.metrics import Metrics
-from uwdetect.files import remove_partial_files, write_atomically
+from uwdetect.evaluation.metrics import Metrics, Setting, evaluate
+from uwdetect.networks.config import BEST, LAST
+from uwdetect.networks.network import Network
+from uwdetect.running.pytorch import TorchRunner
 from uwdetect.training import logs
 from uwdetect.training.state import Row, State
 
@@ -22,7 +26,7 @@ class Run:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.best, self.last = folder / checkpoint.BEST, folder / checkpoint.LAST
+        self.best, self.last = folder / BEST, folder / LAST
         self.history: list[Row] = []
 
     @contextmanager
@@ -42,7 +46,7 @@ class Run:
         """The state goes first, so that whatever a kill leaves out can be written from it."""
         self.save_state(state)
         with self._saving(state):
-            options = json.dumps({"data": state.data, **asdict(state.config)}, indent=2)
+            options = json.dumps(_described(state), indent=2)
             write_atomically(self.folder / "options.json", f"{options}\n".encode())
             if state.history and state.step == state.validated_step:
                 checkpoint.save(state.average, self.last)
@@ -71,6 +75,25 @@ class Run:
                 "what it saved before is intact, and the run can resume from there"
             ) from error
 
+    def score(self, network: Network, val: Dataset, state: State) -> Metrics:
+        setting = Setting(
+            model=str(self.best.absolute()), data=state.data, split="val", size=network.size
+        )
+        return evaluate(TorchRunner(network.model, network.strides, network.device), val, setting)
+
     def draw(self, state: State) -> None:
         logs.draw_curves(self.folder / "curves.png", state.history, state.best)
         self.metrics.save(self.folder)
+
+
+def _described(state: State) -> dict[str, object]:
+    model = state.network.config
+    return {
+        "model": model.name,
+        "model_options": asdict(model),
+        "started_from": state.started_from,
+        "data": state.data,
+        "split": "train",
+        "validation_split": "val",
+        **asdict(state.config),
+    }

@@ -3,12 +3,12 @@
 import hashlib
 from dataclasses import dataclass
 
+from uwdetect.common.files import StrPath
 from uwdetect.data.dataset import Dataset, load_split, open_splits
 from uwdetect.data.readers.first_splits import is_read_differently
 from uwdetect.data.unseen import without
 from uwdetect.errors import InputError
-from uwdetect.files import StrPath
-from uwdetect.provenance import FIRST_SPLIT_RULE, Provenance
+from uwdetect.networks.provenance import FIRST_SPLIT_RULE, Provenance
 from uwdetect.training.state import State
 
 

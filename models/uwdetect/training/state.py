@@ -8,8 +8,8 @@ from torch import Tensor
 from uwdetect.checkpoint import describe, rebuild
 from uwdetect.errors import InputError
 from uwdetect.loss.detection import TERMS
-from uwdetect.network import Network
-from uwdetect.tensor_file import TensorFile
+from uwdetect.networks.network import Network
+from uwdetect.networks.tensor_file import TensorFile
 from uwdetect.training.config import TrainConfig
 
 FORMAT = TensorFile("uwdetect", "training state", key="uwdetect_training", version=2)
@@ -35,6 +35,7 @@ class State:
     minutes: float = 0.0
     losses: list[list[float]] = field(default_factory=list)  # at each step since the last row
     fingerprints: dict[str, str] = field(default_factory=dict)  # of the splits' images and labels
+    started_from: str | None = None  # the model that was fine-tuned
 
     @property
     def validated_step(self) -> int:
@@ -62,6 +63,7 @@ class State:
             "minutes": self.minutes,
             "losses": self.losses,
             "fingerprints": self.fingerprints,
+            "started_from": self.started_from,
         }
         tensors = {f"optimizer.{key}": value for key, value in self.optimizer.items()}
         tensors |= self.network.state_dict(prefix="network.")
@@ -90,6 +92,7 @@ class State:
                 state.step, state.minutes = int(header["step"]), float(header["minutes"])
                 state.losses = [[float(term) for term in row] for row in header["losses"]]
                 state.fingerprints = dict(header["fingerprints"])
+                state.started_from = header.get("started_from")
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path}: its options or history are damaged ({error})") from error
         state.optimizer, weights = under("optimizer."), dict(network.named_parameters())

@@ -9,7 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
-from uwdetect.devices import choose_device
+from uwdetect.networks.devices import choose_device
 from uwkernels.nn import SeBN
 from uwkernels.ops.sebn.synchronized import synchronized_sebn_and_fire
 

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from uwdetect.checkpoint import first_non_finite
-from uwdetect.devices import to_input
 from uwdetect.errors import TrainingDiverged
 from uwdetect.loss.detection import TERMS
 from uwdetect.loss.targets import Targets
+from uwdetect.networks.devices import to_input
 from uwdetect.training.average import WeightAverage, settle_statistics
-from uwdetect.training.config import TrainConfig
+from uwdetect.training.optimizer import Optimizer
 from uwdetect.training.state import State
 from uwdetect.training.team import Team, synchronize_norms
 
@@ -32,8 +32,7 @@ class Trainer:
         averaged = state.average.to(self.device).eval()
         self.average = WeightAverage(averaged, self.network, self.config.ema)
         self.weights = [weight for weight in self.network.parameters() if weight.requires_grad]
-        self.optimizer = _optimizer(self.network, self.config)
-        _restore(self.optimizer, state.optimizer)
+        self.optimizer = Optimizer(self.network, self.config, state.optimizer)
         self.steps = state.step
         self.recent: deque[Tensor] = deque(maxlen=SETTLING_BATCHES)
         self.unchecked: list[Tensor] = []
@@ -62,8 +61,8 @@ class Trainer:
         """The model as a CUDA graph: launching its kernels takes longer than running them."""
         # Recording leaves the gradients on a stream of their own, which autograd waits for.
         torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
-        images, size = self.config.batch // self.team.size, self.config.size
-        sample = to_input(torch.zeros(images, size, size, 3, dtype=torch.uint8), self.device)
+        images, (width, height) = self.config.batch // self.team.size, self.config.canvas
+        sample = to_input(torch.zeros(images, height, width, 3, dtype=torch.uint8), self.device)
         with self._autocast():
             # The wrapper takes the recording, so that the model itself stays as it is.
             return torch.cuda.make_graphed_callables(nn.Sequential(self.network.model), (sample,))
@@ -78,7 +77,7 @@ class Trainer:
 
     def step(self, batches: Iterable[tuple[Tensor, Targets]], learning_rate: float) -> None:
         """Learns from `accumulate` batches, without waiting for a GPU."""
-        self.optimizer.zero_grad(set_to_none=not self.keep_gradients)
+        self.network.zero_grad(set_to_none=not self.keep_gradients)
         parts = []
         for count, (images, targets) in enumerate(batches, 1):
             more = self.team.size > 1 and count < self.config.accumulate
@@ -91,9 +90,7 @@ class Trainer:
         gradients = nn.utils.clip_grad_norm_(self.weights, MAX_GRADIENT_NORM)
         self.unchecked.append(torch.cat([torch.stack(parts).mean(0), gradients[None]]))
 
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
-        self.optimizer.step()
+        self.optimizer.step(learning_rate)
         self.average.update(self.steps)
         self.steps += 1
 
@@ -124,39 +121,8 @@ class Trainer:
         if name := first_non_finite(self.network):
             raise _diverged(name, self.steps)
         self.state.step, self.state.minutes = self.steps, minutes
-        self.state.optimizer = {
-            f"{name}.{quantity}": value
-            for name, weight in self.network.named_parameters()
-            for quantity, value in self.optimizer.state[weight].items()
-        }
+        self.state.optimizer = self.optimizer.tensors()
 
 
 def _diverged(what: str, step: int) -> TrainingDiverged:
     return TrainingDiverged(f"training stopped at step {step}: {what} is not finite")
-
-
-def _optimizer(network: nn.Module, config: TrainConfig) -> torch.optim.Optimizer:
-    # Only convolutions decay: shrinking a norm's scale would silence the neurons after it.
-    weights = list(network.named_parameters())
-    groups: list[dict[str, Any]] = [
-        {
-            "params": [(n, w) for n, w in weights if w.ndim >= 4],
-            "weight_decay": config.weight_decay,
-        },
-        {"params": [(n, w) for n, w in weights if w.ndim < 4], "weight_decay": 0.0},
-    ]
-    if config.optimizer == "sgd":
-        nesterov = config.momentum > 0
-        return torch.optim.SGD(groups, config.lr, config.momentum, nesterov=nesterov, foreach=True)
-    return torch.optim.AdamW(groups, config.lr, (float(config.momentum), 0.99), fused=True)
-
-
-def _restore(optimizer: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
-    by_weight: dict[str, dict[str, Tensor]] = {}
-    for key, value in tensors.items():
-        name, _, quantity = key.rpartition(".")
-        by_weight.setdefault(name, {})[quantity] = value.clone()
-    groups = optimizer.state_dict()["param_groups"]
-    names = (name for group in groups for name in group["param_names"])
-    state = {number: by_weight[name] for number, name in enumerate(names) if name in by_weight}
-    optimizer.load_state_dict({"state": state, "param_groups": groups})

@@ -10,9 +10,9 @@ import av
 import numpy as np
 
 from uwdetect.errors import InputError
-from uwdetect.result import Frame
 from uwdetect.video.address import ESCAPING, Address
 from uwdetect.video.frames import Clock, Converter, best_video, describe
+from uwdetect.video.stream import Frame
 
 SILENCE_SECONDS = 20.0  # without a frame, after which a camera counts as gone
 STOP_SECONDS = 1.0  # how long to wait for a camera that has gone quiet to be let go

@@ -6,8 +6,8 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from uwdetect.images import turn_upright
-from uwdetect.result import Stream
+from uwdetect.media.images import turn_upright
+from uwdetect.video.stream import Stream
 
 DEFAULT_RATE = Fraction(25)  # for a source that does not state its own
 # A video's rotation tag, in degrees anticlockwise, as the EXIF orientation that means the same.

@@ -11,11 +11,11 @@ from pathlib import Path
 import av
 import numpy as np
 
+from uwdetect.common.threads import ahead
 from uwdetect.errors import InputError
-from uwdetect.result import Frame
-from uwdetect.threads import ahead
 from uwdetect.video.frames import Clock, Converter, best_video, describe
 from uwdetect.video.layout import Faults, find_faults
+from uwdetect.video.stream import Frame
 
 DECODING_THREADS = max(1, min(8, (os.cpu_count() or 1) // 2))  # the network needs the other cores
 MAX_FAILED_READS = 1000  # in a row, after which the rest of a file is given up
@@ -33,18 +33,19 @@ class _Losses:
     damage: list[int] = field(default_factory=list)  # where reading or decoding failed
 
 
-def read_video(path: Path) -> Iterator[tuple[np.ndarray, Frame]]:
-    """Every frame that can be decoded, upright. After the last, any loss raises `InputError`."""
+def read_video(path: Path, stride: int = 1) -> Iterator[tuple[np.ndarray, Frame]]:
+    """One in `stride` of the frames that can be decoded, upright. After the last, any loss raises
+    `InputError`."""
     # One thread decodes the next frames while the caller works on this one.
     with (
-        closing(_read(path)) as frames,
+        closing(_read(path, stride)) as frames,
         closing(ahead(lambda _: next(frames, None), itertools.count(), threads=1)) as waiting,
     ):
         while frame := next(waiting):
             yield frame
 
 
-def _read(path: Path) -> Generator[tuple[np.ndarray, Frame], None, None]:
+def _read(path: Path, stride: int) -> Generator[tuple[np.ndarray, Frame], None, None]:
     try:
         # Absolute, since FFmpeg would take `dive:1.mp4` for a protocol.
         container = av.open(path.absolute(), "r")
@@ -63,8 +64,9 @@ def _read(path: Path) -> Generator[tuple[np.ndarray, Frame], None, None]:
                 stream = describe(track, frame, path.stem, live=False)
                 clock = Clock(stream, track.start_time if losses.damage else None)
             place = Frame(stream, losses.read + losses.lost, clock.seconds(frame))
+            if losses.read % stride == 0:
+                yield convert(frame), place
             losses.read += 1
-            yield convert(frame), place
         if stream is None:
             raise _unreadable(path)
         faults = find_faults(path)

@@ -1,22 +1,35 @@
 """Writing H.264 that browsers play, with the timing of the video that the frames came from."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import cv2
 import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
-from uwdetect.result import Frame, Stream
+from uwdetect.common.threads import Behind
+from uwdetect.video.stream import Frame, Stream
 
 # Encoding shares the cores with the network. B-frames would reorder the timestamps.
 ENCODER_OPTIONS = {"preset": "superfast", "crf": "23", "bf": "0"}
 ENCODING_THREADS = max(1, min(8, (os.cpu_count() or 1) // 2))
 FINEST_TICK = Fraction(1, 120_000)  # with a finer one, MP4 could not hold a long pause
+
+
+@contextmanager
+def recording(path: Path, stream: Stream) -> Iterator[Callable[..., None]]:
+    """Gives `record(frame, draw, *arguments)`. A thread of its own draws and writes the frames."""
+    with closing(VideoFile(path, stream)) as video, closing(Behind(threads=1)) as in_order:
+
+        def record(frame: Frame, draw: Callable[..., np.ndarray], *arguments: Any) -> None:
+            in_order.do(lambda: video.write(draw(*arguments), frame))
+
+        yield record
 
 
 class VideoFile:

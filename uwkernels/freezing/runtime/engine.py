@@ -44,10 +44,12 @@ class NativeRun:
     def __call__(self, values: list[Any]) -> None:
         cpu = native()
         given = [_channels_last(values[place]) for place in self._inputs[bool(self._encoder) :]]
+        has_time = False
         if self._encoder is not None:
             given.insert(0, _frames(self._encoder, values))
-        key = cpu, torch.get_num_threads(), *map(_form, given)
-        plan = self._plans[key] if key in self._plans else self._new_plan(key, cpu, given)
+            has_time = getattr(values[self._encoder.reads[0]], "ndim", 0) == 5
+        key = cpu, torch.get_num_threads(), has_time, *map(_form, given)
+        plan = self._plans[key] if key in self._plans else self._new_plan(key, cpu, given, has_time)
         if plan is None:
             execute(self.instructions, values)
             return
@@ -59,8 +61,10 @@ class NativeRun:
         for place, output, result in zip(self._outputs, plan.outputs, results, strict=True):
             values[place] = output.wrap(result)
 
-    def _new_plan(self, key: Any, cpu: ModuleType, given: list[Any]) -> _Plan | None:
-        planner = Planner(cpu, self._layers, given)
+    def _new_plan(
+        self, key: Any, cpu: ModuleType, given: list[Any], has_time: bool
+    ) -> _Plan | None:
+        planner = Planner(cpu, self._layers, given, has_time)
         try:
             values = list(self._constants)
             for index, place in enumerate(self._inputs):

@@ -1,5 +1,6 @@
 """A fused layer on one device: its weights in the kernels' order, and the choice of kernel."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,8 +19,6 @@ from uwkernels.ops import PackedSpikes
 from uwkernels.ops.affine import affine
 from uwkernels.ops.checked_conv import dense
 from uwkernels.ops.checks import as_size, check_device, check_float, check_required
-from uwkernels.ops.dense_conv import depthwise
-from uwkernels.ops.dense_conv.weights import arrange_bytes
 from uwkernels.ops.encoder import registration as encoder
 from uwkernels.ops.layout import new_steps
 from uwkernels.ops.neuron.packed import fire_and_pack, reference_fire_and_pack
@@ -39,11 +38,8 @@ class PreparedLayer:
     ) -> None:
         """`dtype` takes the place of float32 in the weights. Layers that have the same weights, as
         in a loop over steps, keep one arranged copy in `shared`."""
-        key = layer.weight is not None and (
-            identity_of(layer.weight),
-            layer.geometry,
-            layer.source == "levels",
-        )
+        self.key = layer.weight is not None and (identity_of(layer.weight), layer.geometry)
+        self._shared = {} if shared is None else shared
         self.layer, self.shape = layer, layer.geometry
         self.scale = None if layer.scale is None else layer.scale.float()
         self.shift = None if layer.shift is None else layer.shift.float()
@@ -51,17 +47,16 @@ class PreparedLayer:
         threshold = None if layer.neuron is None else layer.neuron.threshold
         self.thresholds = threshold.float().contiguous() if isinstance(threshold, Tensor) else None
         self.dense: DenseConv | None = None
-        self.arranged: Tensor | None = None
         self.weight: Any = layer.weight
         if self.weight is not None:
             self.weight = (
                 self.weight.to(dtype) if self.weight.dtype == torch.float32 else self.weight
             )
-            self._prepare_convolution(layer, {} if shared is None else shared, key)
+            self._prepare_convolution(layer)
         if self.scale is None and self.shift is not None:
             self.scale = torch.ones_like(self.shift)
 
-    def _prepare_convolution(self, layer: Layer, shared: dict[Any, Tensor], key: Any) -> None:
+    def _prepare_convolution(self, layer: Layer) -> None:
         weight, shape = self.weight, self.shape
         assert shape is not None
         is_alike_at_each_step = self.shift is None or len(self.shift) == 1
@@ -71,25 +66,27 @@ class PreparedLayer:
             bias = None if self.shift is None else self.shift[0]
             self.dense = DenseConv(weight, bias, shape, layer.silu)
             self.scale = self.shift = None
-        elif not has_kernels(weight):
-            return
-        elif layer.source == "floats":
-            if layer.neuron is not None and encoder.suits(shape):
-                self.arranged = encoder.arrange(weight[None])
-                if self.shift is None:  # its kernel always takes tables
-                    self.shift = weight.new_zeros(1, len(weight), dtype=torch.float32)
+        elif layer.source == "floats" and has_kernels(weight):
+            if layer.neuron is not None and encoder.suits(shape) and self.shift is None:
+                # Its kernel always takes tables.
+                self.shift = weight.new_zeros(1, len(weight), dtype=torch.float32)
             self.weight = weight.contiguous(memory_format=torch.channels_last)
-        elif layer.source == "levels":  # which only the engine has kernels for
-            if weight.is_cpu and key not in shared:
-                if depthwise.has_kernel(shape):
-                    shared[key] = depthwise.arrange(weight)
-                elif weight.dtype == torch.int8 and shape.groups == 1 and not shape.is_depthwise:
-                    shared[key] = arrange_bytes(weight)
-            self.arranged = shared.get(key)
-        elif layer.source == "spikes" or weight.is_cpu:
-            if key not in shared:
-                shared[key] = forward.arrange(weight[None], shape, weight.dtype)
-            self.arranged = shared[key]
+        if not weight.is_cpu:
+            _ = self.arranged  # now, and not while a CUDA graph is being recorded
+
+    @functools.cached_property
+    def arranged(self) -> Tensor | None:
+        """The weights for a kernel, if one suits. The engine makes its own, and needs none."""
+        weight, shape, source = self.weight, self.shape, self.layer.source
+        if shape is None or not has_kernels(weight):
+            return None
+        if source == "floats" and self.layer.neuron is not None and encoder.suits(shape):
+            return encoder.arrange(weight[None])
+        if source == "spikes" or (source == "integers" and weight.is_cpu):
+            if self.key not in self._shared:
+                self._shared[self.key] = forward.arrange(weight[None], shape, weight.dtype)
+            return self._shared[self.key]
+        return None
 
     def __call__(
         self,

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from uwkernels.freezing.runtime.layer import PreparedLayer
+from uwkernels.ops.dense_conv import depthwise
+from uwkernels.ops.encoder import registration as encoder
 from uwkernels.ops.spike_conv.cpu import kernel_shape
 
 
@@ -20,15 +22,25 @@ def suits_engine(layer: Any) -> bool:
     source, shape = layer.layer.source, layer.shape
     if shape is None:
         return layer.rule is not None
-    if layer.arranged is None or layer.weight.dtype not in (torch.float32, torch.int8):
+    if not layer.weight.is_cpu or layer.weight.dtype not in (torch.float32, torch.int8):
         return False
     if source == "floats":
-        return True
+        is_small = shape.taps <= 9 and shape.out_channels <= 32  # or oneDNN is the faster
+        is_plain = layer.dense is not None and not layer.layer.silu and is_small
+        return encoder.suits(shape) and (layer.rule is not None or is_plain)
     if source == "levels":
-        return not layer.layer.repeats
+        in_bytes = layer.weight.dtype == torch.int8 and shape.groups == 1 and not shape.is_depthwise
+        return (in_bytes or depthwise.has_kernel(shape)) and not layer.layer.repeats
     # Where many narrow groups of floats are joined, a dense convolution may be the faster.
     keeps_groups = kernel_shape(shape) == shape or layer.weight.dtype == torch.int8
     return keeps_groups and not layer.layer.repeats
+
+
+def _tables(layer: PreparedLayer) -> tuple[Tensor | None, Tensor | None]:
+    scale, shift = layer.layer.scale, layer.layer.shift
+    if shift is None:
+        return None, None
+    return (torch.ones_like(shift) if scale is None else scale).float(), shift.float()
 
 
 class NativeLayers:
@@ -40,22 +52,19 @@ class NativeLayers:
 
     def of(self, cpu: ModuleType, layer: PreparedLayer) -> Any:
         if (cpu, layer) not in self._made:
-            tables = self._lent(layer.scale), self._lent(layer.shift)
-            weights = None if layer.arranged is None else self._weights(cpu, layer)
+            # A dense convolution has folded its tables into its own weights.
+            scale, shift = (layer.scale, layer.shift) if layer.dense is None else _tables(layer)
+            tables = self._lent(scale), self._lent(shift)
+            weights = None if layer.shape is None else self._weights(cpu, layer)
             self._made[cpu, layer] = cpu.Layer(weights, *tables, layer.rule, layer.thresholds)
         return self._made[cpu, layer]
 
     def _weights(self, cpu: ModuleType, layer: PreparedLayer) -> Any:
-        key, shape = (cpu, id(layer.arranged)), layer.shape
-        assert shape is not None
-        if key not in self._made:
-            merged = shape if layer.layer.source in ("levels", "floats") else kernel_shape(shape)
-            if layer.arranged is not None and layer.arranged.dtype == torch.int8:
-                made = cpu.Weights(merged, None, layer.arranged, shape, self._lent(layer.weight))
-            else:
-                made = cpu.Weights(merged, layer.arranged, None, shape, None)
-            self._made[key] = made
-        return self._made[key]
+        if (cpu, layer.key) not in self._made:
+            weight = self._lent(layer.weight)
+            both = (None, weight) if layer.weight.dtype == torch.int8 else (weight, None)
+            self._made[cpu, layer.key] = cpu.Weights(layer.shape, *both)
+        return self._made[cpu, layer.key]
 
     def _lent(self, x: Tensor | None) -> Tensor | None:
         if x is None:

@@ -48,6 +48,9 @@ def can_plan(instruction: Instruction, own: set[Value]) -> bool:
     assert step is not None
     if step.op == "layer":
         return suits_engine(instruction.function) and step.args[3] is None
+    if step.op == "ops.split_channels" and step.args[0].dtype == torch.float32:
+        # Parts of floats are views, so copies will do only if nothing reads the whole again.
+        return step.args[0] in own and instruction.reads[0] in instruction.spent
     if step.op in _METHODS:
         return True
     if step.op in _CHEAP_METHODS:
@@ -105,7 +108,11 @@ def _require(holds: bool) -> None:
 
 
 class Planner:
-    def __init__(self, cpu: ModuleType, layers: NativeLayers, given: list[Any]) -> None:
+    def __init__(
+        self, cpu: ModuleType, layers: NativeLayers, given: list[Any], image_has_time: bool
+    ) -> None:
+        """`image_has_time` says whether an encoder's input had one before it was given one."""
+        self._image_has_time = image_has_time
         self.plan = cpu.Plan(torch.get_num_threads(), ALWAYS_LOOK_UP)
         self.inputs_read: list[int] = []
         self._cpu, self._layers, self._given = cpu, layers, given
@@ -172,11 +179,12 @@ class Planner:
         if is_encoder(layer):
             _require(shortcut is None)
             frames = self._given[x.index]
+            has_time = layer.rule is not None or steps is not None or self._image_has_time
             steps = steps if repeats else len(frames)
-            frames = frames if frames.stride(0) else frames[:1]
+            frames = frames if frames.stride(0) or layer.rule is None else frames[:1]
             self.inputs_read.append(x.index)
             self._inputs[x.index] = None  # its strides suit no other step
-            return Planned(self.plan.encode(made, frames.shape, frames.stride(), steps))
+            return Planned(self.plan.encode(made, frames.shape, frames.stride(), steps), has_time)
         given = x if isinstance(x, list) else [x]
         _require(given[0].has_time or steps is not None)
         digits = [self._cut(digit, 1 if repeats else steps) for digit in given]

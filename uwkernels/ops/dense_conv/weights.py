@@ -4,7 +4,6 @@ import functools
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 _POINTS = (0, 0.625, -0.625, 1.5, -1.5)  # and infinity, as in csrc/cpu/winograd.cpp
@@ -20,14 +19,6 @@ def arrange(weight: Tensor, stride: int, pixels: int) -> Tensor:
     if repays_winograd(weight, stride, pixels):
         return to_winograd_points(_in_bands(weight).double()).to(weight.dtype)
     return _in_bands(weight)
-
-
-def arrange_bytes(weight: Tensor) -> Tensor:
-    """`arrange` for int8 weights. Each float holds those of four inputs."""
-    outputs, inputs = weight.shape[:2]
-    padded = F.pad(weight, (0, 0, 0, 0, 0, -inputs % 4, 0, -outputs % 16))
-    fours = _in_bands(padded).unflatten(2, (-1, 4)).transpose(3, 4)
-    return fours.contiguous().view(torch.float32).squeeze(4)
 
 
 def to_winograd_points(taps: Tensor, flipped: bool = False) -> Tensor:

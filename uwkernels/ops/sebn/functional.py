@@ -12,6 +12,7 @@ from uwkernels.ops.layout import in_layout, is_channels_last
 from uwkernels.ops.library import capturable
 from uwkernels.ops.neuron import reference as neuron_reference
 from uwkernels.ops.neuron.rule import Constants, Rule
+from uwkernels.ops.norm_activation.registration import norm_activation, supports
 from uwkernels.ops.packing import PackedSpikes
 from uwkernels.ops.remembering import remembered
 from uwkernels.ops.sebn import reference
@@ -48,6 +49,11 @@ def _needs_gradient(*operands: Tensor) -> bool:
     return torch.is_grad_enabled() and any(x.requires_grad for x in operands)
 
 
+def _is_bfloat16_maps(x: Tensor, weight: Tensor) -> bool:
+    """SeBN's own CPU kernels would convert those to float32 and back."""
+    return x.dtype == torch.bfloat16 and is_channels_last(x) and supports(x[0], weight)
+
+
 def track(statistics: tuple[Tensor | None, Tensor | None], moments: Any, momentum: float) -> None:
     for row, running in enumerate(statistics):
         if running is not None:
@@ -79,6 +85,13 @@ def sebn_and_fire(
     plain, wide = uses_reference(x), neuron_reference.potential_dtype(x)
     weight = x.new_ones(shape, dtype=wide) if weight is None else _as(weight, wide)
     bias = x.new_zeros(shape, dtype=wide) if bias is None else _as(bias, wide)
+    is_one_step = shape[0] * repeat == 1 and rule is not None and shortcut is None and not packed
+    if training and is_one_step and _is_bfloat16_maps(x, weight):
+        assert rule is not None
+        gain = weight.flatten() * n**-0.5
+        y, tables = norm_activation(x.squeeze(0), gain, bias.flatten(), eps, list(rule))
+        track((running_mean, running_var), tables, as_number("sebn", "momentum", momentum))
+        return y.unsqueeze(0)
     if packed and not plain and not is_channels_last(x):
         x = in_layout(x, True)
     if not training:

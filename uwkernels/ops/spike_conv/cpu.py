@@ -15,8 +15,7 @@ from uwkernels.ops.sizes import ceil_div, round_up
 
 @functools.lru_cache(1024)
 def kernel_shape(shape: Geometry) -> Geometry:
-    """Patches are gathered in bytes, and spikes leave in 16 bits."""
-    return shape if shape.is_depthwise else shape.merged(8, 16)
+    return shape._replace(groups=native().rows_groups(shape))
 
 
 def prefers_dense(words: Tensor, shape: Geometry) -> bool:

@@ -41,7 +41,8 @@ def _cascade(x: Tensor, weights: Sequence[Tensor], scales: Sequence[Tensor]) -> 
         return torch.zeros_like(x)
     bands = haar_dwt(x)
     filtered = _depthwise(bands, weights[0], scales[0])
-    filtered[:, ::4] += _cascade(bands[:, ::4], weights[1:], scales[1:])
+    if len(weights) > 1:  # or an exported graph would scatter zeros
+        filtered[:, ::4] += _cascade(bands[:, ::4], weights[1:], scales[1:])
     return haar_idwt(filtered, x.shape[2], x.shape[3])
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from uwdetect.data.readers.records import Annotation, Box, Corners, Findings
 from uwdetect.errors import InputError
-from uwdetect.images import read_header
+from uwdetect.media.images import read_header
 
 OVERSHOOT = 0.5  # a value further outside the image than this fraction is in other units
 ROUNDING = 1e-4  # a box this little outside is clipped without a mention

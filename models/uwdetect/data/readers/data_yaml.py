@@ -17,7 +17,7 @@ from uwdetect.data.readers.pairing import Pairing
 from uwdetect.data.readers.records import Layout, Names, Part, Reader, Subset, join
 from uwdetect.data.readers.text import portable, read_bytes, read_lines
 from uwdetect.errors import InputError
-from uwdetect.listing import find_images
+from uwdetect.media.listing import find_images
 
 MAX_YAML_BYTES = 1 << 20
 KEYS = {"path", "names", "rename", "ignore", *SPELLINGS}

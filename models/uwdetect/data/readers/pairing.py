@@ -13,7 +13,7 @@ from uwdetect.data.readers.naming import IMAGES, LABELS, SPLIT_OF, fold, name_ke
 from uwdetect.data.readers.records import Entry
 from uwdetect.data.readers.voc import read_voc
 from uwdetect.data.readers.yolo import read_yolo
-from uwdetect.listing import is_image, walk
+from uwdetect.media.listing import is_image, walk
 
 
 class Pairing:

@@ -9,7 +9,7 @@ from uwdetect.data.readers.records import Entry, Groups
 from uwdetect.data.readers.text import portable, read_lines
 from uwdetect.data.readers.tree import Tree
 from uwdetect.errors import InputError
-from uwdetect.listing import is_image
+from uwdetect.media.listing import is_image
 
 
 def find_split_lists(entries: list[Entry], tree: Tree) -> list[Path]:

@@ -10,7 +10,7 @@ from uwdetect.data.readers.holdout import hold_out
 from uwdetect.data.readers.naming import DEFAULT_SUBSET, SPELLINGS, SPLIT_OF, fold
 from uwdetect.data.readers.records import Entry, Layout, Part, Reader, join
 from uwdetect.errors import InputError
-from uwdetect.listing import real_paths
+from uwdetect.media.listing import real_paths
 
 # Of two splits that share images, the larger gives them up; of equals, the second named here.
 OVERLAPS = (("train", "val"), ("test", "val"), ("train", "test"))

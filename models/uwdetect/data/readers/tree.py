@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from uwdetect.data.readers.naming import split_of
-from uwdetect.listing import is_image, walk_past_results
+from uwdetect.media.listing import is_image, walk_past_results
 
 
 class Tree:

@@ -1,0 +1,1 @@
+"""What every part uses: files, option checks, threads, stopping and the terminal."""

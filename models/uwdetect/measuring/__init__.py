@@ -1,0 +1,1 @@
+"""Timing a detector: the `profile` and `demo` commands."""

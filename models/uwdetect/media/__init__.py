@@ -1,0 +1,1 @@
+"""Images: finding, reading, resizing and drawing them. Nothing here needs torch."""

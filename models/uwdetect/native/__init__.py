@@ -1,0 +1,1 @@
+"""The C library, as Python calls it. Nothing here needs torch."""

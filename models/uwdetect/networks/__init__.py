@@ -1,0 +1,1 @@
+"""The two networks with their options, class names and history."""

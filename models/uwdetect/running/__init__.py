@@ -1,0 +1,1 @@
+"""The ways to run a network: PyTorch, our own engine, and ONNX Runtime."""

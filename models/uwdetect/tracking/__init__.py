@@ -1,0 +1,1 @@
+"""Following animals through a video, so that each is counted once."""
