@@ -13,10 +13,21 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-HEADER = (
-    "| Work | On | Ours, ms | Floor, ms | Peers, ms | Ratio | Benchmark |\n"
-    "|---|---|---|---|---|---|---|\n"
+COLUMNS = (
+    "Work",
+    "On",
+    "Ours, ms",
+    "Floor, ms",
+    "Fastest peer",
+    "Its ms",
+    "Ratio",
+    "Firing, %",
+    "Our peak, GB",
+    "Its peak, GB",
+    "Benchmark",
 )
+HEADER = f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|\n"
+ELSEWHERE = "todays_models"  # whose figures are in docs/drop-in.md
 
 
 def read(path):
@@ -33,29 +44,33 @@ def milliseconds(seconds):
     return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
 
 
-def entry(who, figures):
-    text = f"{who} {milliseconds(figures['seconds'])}".removeprefix("ours").strip(", ")
-    note = figures["note"] if who == "ours" else re.sub(r"\d+% firing,? ?", "", figures["note"])
-    return f"{text} ({note})" if note else text
+def noted(pattern, figures):
+    found = re.search(pattern, figures["note"])
+    return found[1] if found else ""
 
 
-def row(work, contenders):
+def rows_of(work, contenders):
+    """One for each form of ours, beside the fastest peer."""
     device, title = work.split(": ", 1)
-    ours = contenders["ours"]
-    ordered = sorted(contenders.items(), key=lambda item: (item[0] != "ours", item[1]["seconds"]))
-    own = [entry(*item) for item in ordered if item[0].startswith("ours")]
-    peers = [item for item in ordered if not item[0].startswith("ours")]
-    ratio = peers[0][1]["seconds"] / ours["seconds"] if peers else None
-    cells = [
-        title,
-        device.upper(),
-        "; ".join(own),
-        milliseconds(ours["floor"]) if ours["floor"] else "",
-        "; ".join(entry(*item) for item in peers),
-        "" if ratio is None else f"{ratio:.3g}" if ratio >= 1 else f"**{ratio:.2f}**",
-        f"`{ours['file']}`",
-    ]
-    return f"| {' | '.join(cells)} |\n"
+    peers = [who for who in contenders if not who.startswith("ours")]
+    fastest = min(peers, key=lambda who: contenders[who]["seconds"], default="")
+    peer = contenders.get(fastest)
+    for who in sorted(contenders.keys() - peers):
+        ours = contenders[who]
+        ratio = peer and peer["seconds"] / ours["seconds"]
+        cells = [
+            title + who.removeprefix("ours").replace(",", ";", 1),
+            device.upper(),
+            milliseconds(ours["seconds"]),
+            milliseconds(ours["floor"]) if ours["floor"] else "",
+            fastest,
+            milliseconds(peer["seconds"]) if peer else "",
+            "" if not peer else f"{ratio:.3g}" if ratio >= 1 else f"**{ratio:.2f}**",
+            noted(r"(\d+)% firing", ours),
+            *(noted(r"peak ([\d.]+) GB", each) if each else "" for each in (ours, peer)),
+            f"`{ours['file']}`",
+        ]
+        yield f"| {' | '.join(cells)} |\n"
 
 
 def update_table(works):
@@ -63,7 +78,9 @@ def update_table(works):
     before, rest = page.read_text().split(HEADER)
     table = re.match(r"(\|.*\n)*", rest)[0]
     lines = table.splitlines(keepends=True)
-    lines += [row(*item) for item in works.items() if "ours" in item[1]]
+    for work, contenders in works.items():
+        if contenders.get("ours", {}).get("file") not in (None, ELSEWHERE):
+            lines += rows_of(work, contenders)
     rows = {tuple(line.split(" | ")[:2]): line for line in lines}
     ordered = sorted(rows, key=lambda key: key[1])
     page.write_text(before + HEADER + "".join(map(rows.get, ordered)) + rest.removeprefix(table))

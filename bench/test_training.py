@@ -20,13 +20,14 @@ def data(device):
     return Path(os.environ["UWK_DATA"], "data/uodd")
 
 
-def test_epoch(measure, data, tmp_path):
+@pytest.mark.parametrize("who", ["ours", "ours, --amp"])
+def test_epoch(measure, data, tmp_path, who):
     def run():
         Detector.load("wavedet", device="cpu").train(
-            data, out=tmp_path / "run", epochs=1, size=SIZE
+            data, out=tmp_path / "run", epochs=1, size=SIZE, amp=who != "ours"
         )
 
-    measure(WORK, "ours", run, rounds=1)
+    measure(WORK, who, run, rounds=1)
     assert (tmp_path / "run/best.safetensors").exists()
 
 

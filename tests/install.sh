@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the last commit as a wheel, as an sdist and from a git URL, each in a new virtual
-# environment, and uses it from outside the checkout. It takes about 10 minutes and 8 GB of disk.
+# environment, and uses it from outside the checkout; then the runtime that has no torch.
+# It takes about 15 minutes and 8 GB of disk.
 set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -12,6 +13,7 @@ awk '/^```python/ { on = 1; next } /^```/ { on = 0 } on' clone/README.md >exampl
 python3 -m venv tools
 tools/bin/pip install --quiet build mypy
 tools/bin/python -m build --outdir dist clone >build.log # the wheel is built from the sdist
+tools/bin/pip wheel --quiet --no-deps --wheel-dir runtime clone/runtime
 rm -rf clone
 
 fresh() {
@@ -51,4 +53,11 @@ for source in "${wheel}[detect]" "$(ls dist/*.tar.gz)[detect]" "uwkernels[detect
   check_kernels
   check_detectors
 done
+
+venv/bin/uwdetect export --model suyolo-uodd --precision int5 --out model.safetensors
+mv runs/demo/scenes scenes
+fresh runtime/*.whl
+(venv/bin/python -c 'import torch' 2>&1 || true) | grep ModuleNotFoundError
+venv/bin/uwdetect predict scenes/images/test --model model.safetensors
+du -sm venv
 echo "== all passed, after $SECONDS s"

@@ -8,8 +8,13 @@ from pathlib import Path
 import pytest
 import typer.main
 
+from clips import write_clip
+from uwdetect import Detector
 from uwdetect.commands.app import app
 from uwdetect.data.scenes import write_scenes
+from uwdetect.media.images import read_image
+from uwdetect.video import camera
+from uwdetect.video.reading import read_video
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,11 +26,15 @@ def blocks(page, language):
 
 
 @pytest.fixture
-def _readers_files(tmp_path, monkeypatch):
+def _readers_files(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_scenes(tmp_path / "my-set", {"train": 4, "val": 2})
     shutil.copytree("my-set/images/val", "dive")
     shutil.copy("dive/0000.jpg", "photo.jpg")
+    clip = write_clip(tmp_path / "transect.mp4", [read_image(tmp_path / "photo.jpg")] * 4)
+    monkeypatch.setattr(camera, "read_camera", lambda _: read_video(clip))
+    if page.name == "deploy.md":
+        Detector.load("suyolo-uodd").export("urchins.safetensors")
 
 
 @pytest.mark.usefixtures("_readers_files")

@@ -25,4 +25,4 @@ __all__ = [
     "restore",
     "save",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,4 +1,4 @@
-/* Prints the detections in a binary PPM image: detect MODEL.safetensors IMAGE.ppm [THREADS] */
+/* Prints the detections in a binary PPM image: detect MODEL IMAGE.ppm [THREADS [REPEATS]] */
 #include <stdio.h>
 #include <stdlib.h>
 #include <uwdetect.h>
@@ -25,7 +25,7 @@ static uint8_t* read_ppm(const char* path, int* width, int* height) {
 }
 
 int main(int argc, char** argv) {
-  if (argc < 3) stop("usage: detect MODEL.safetensors IMAGE.ppm [THREADS]");
+  if (argc < 3) stop("usage: detect MODEL.safetensors IMAGE.ppm [THREADS [REPEATS]]");
   uwd_model* model;
   uwd_detector* detector;
   if (uwd_model_load(argv[1], &model) != UWD_OK ||
@@ -38,8 +38,10 @@ int main(int argc, char** argv) {
 
   /* A camera's loop repeats only this call. */
   static uwd_detection found[CAPACITY];
-  size_t count;
-  if (uwd_detect(detector, &image, NULL, found, CAPACITY, &count) != UWD_OK) stop(uwd_last_error());
+  size_t count = 0;
+  for (int repeats = argc > 4 ? atoi(argv[4]) : 1; repeats > 0; --repeats)
+    if (uwd_detect(detector, &image, NULL, found, CAPACITY, &count) != UWD_OK)
+      stop(uwd_last_error());
 
   for (const uwd_detection* each = found; each < found + count; ++each)
     printf("%.2f %.2f %.2f %.2f %.4f %s\n", each->left, each->top, each->right, each->bottom,

@@ -7,8 +7,30 @@
 
 #include <algorithm>
 #include <cctype>
+#include <random>
 #include <string>
 #include <vector>
+
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t room);
+
+// Most changes of bytes only spoil the JSON. So every other one is to a digit or a whole number,
+// which reaches the checks of shapes, and the kernels.
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size,
+                                               std::size_t room, unsigned seed) {
+  static const char* const kNumbers[] = {"0",  "1",  "2",  "3",    "4",          "7",    "16",
+                                         "33", "64", "-1", "8192", "4294967296", "1e38", "null"};
+  std::mt19937 random(seed);
+  std::string text(data, data + size);
+  const std::size_t first =
+      size > 8 ? text.find_first_of("0123456789", 8 + random() % (size - 8)) : text.npos;
+  if (random() % 2 || first == text.npos) return LLVMFuzzerMutate(data, size, room);
+  const std::size_t length = std::min(text.find_first_not_of("0123456789", first), size) - first;
+  if (random() % 2)
+    text.replace(first, length, kNumbers[random() % std::size(kNumbers)]);
+  else
+    text[first + length - 1] = '0' + random() % 10;
+  return text.copy(reinterpret_cast<char*>(data), room);
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   std::string file(data, data + size);
