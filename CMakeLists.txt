@@ -1,4 +1,4 @@
-# Under pip this builds Python's modules and the C library. Plain CMake builds the C library alone.
+# Plain CMake builds the C library alone. pip turns UWK_PYTHON on, for Python's modules.
 cmake_minimum_required(VERSION 3.24)
 file(STRINGS uwkernels/__init__.py version_line REGEX "^__version__")
 string(REGEX MATCH "[0-9]+[.][0-9]+[.][0-9]+" version "${version_line}")
@@ -11,7 +11,7 @@ elseif(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION
                       "name another compiler in CXX")
 endif()
 
-option(UWK_PYTHON "Build Python's modules of kernels" ${SKBUILD})
+option(UWK_PYTHON "Build Python's modules of kernels too" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()

@@ -47,7 +47,7 @@ def compile_instead_of_running(arch):
 def launch_everything(dtype):
     """With the convolution's largest tiles. What kernels would have written is not defined."""
     for name, case in selfcheck.CASES.items():
-        if not case.on_bits and not name.startswith(("spike_conv2d", "encoder")):
+        if not case.on_bits and not name.startswith(("spike_conv2d", "spike_linear", "encoder")):
             selfcheck.results(case, torch.device("cpu"), dtype)
     x = torch.zeros(4, 1, 128, 8, 8, dtype=dtype)
     table = torch.ones(4, 128)

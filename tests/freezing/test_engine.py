@@ -255,3 +255,33 @@ def test_suyolo_is_one_call_that_threads_can_share(precision):
     if precision != "fp32":
         weights = [layer.weight for layer in layers(frozen) if layer.source == "spikes"]
         assert {weight.abs().max().item() for weight in weights} == {LARGEST[precision]}
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+@pytest.mark.parametrize("widths", [(16, 16), (3, 6), (20, 1)])
+def test_integer_spikes_that_are_split_joined_and_upsampled(precision, widths):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = torch.nn.Conv2d(3, sum(widths), 3, 2, 1)
+            self.fire = uwkernels.nn.ILIF(4, decay=0)
+            self.inner = torch.nn.Conv2d(widths[1], 5, 3, 1, 1)
+            self.last = torch.nn.Conv2d(widths[0] + 5, 7, 1)
+
+        def forward(self, x):
+            levels = self.fire(self.first(x)[None])
+            waiting, active = uwkernels.ops.split_channels(levels, widths)
+            inner = self.inner(active[0])[None].clamp(0, 3).round()
+            joined = uwkernels.ops.concat_channels([waiting, inner])
+            return self.last(uwkernels.ops.upsample_spikes(joined, 2)[0]), waiting
+
+    torch.manual_seed(0)
+    model = Model()
+    for parameter in model.parameters():  # exact in binary, and in int8
+        parameter.data = torch.randint(-127, 128, parameter.shape) / 128
+        if parameter.ndim == 4:
+            parameter.data[:, 0, 0, 0] = 127 / 128
+    x = torch.randint(0, 9, (2, 3, 13, 18)) / 8
+    frozen = uwkernels.freeze(model, x, precision)
+    for images in (x, x.contiguous(memory_format=torch.channels_last), x[:1, :, ::2]):
+        torch.testing.assert_close(frozen(images), model(images), atol=0, rtol=0)

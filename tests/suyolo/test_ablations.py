@@ -7,12 +7,15 @@ import torch.nn.functional as F
 
 import uwkernels
 from suyolo import SUYOLO
-from suyolo.blocks import SpikeSPP, neuron
+from suyolo.blocks import SpikeSPP
 from suyolo.filters import ImageFilter
-from suyolo.norms import NORMS, Norms
+from suyolo.layers import Layers
+from suyolo.norms import NORMS
 from uwdetect.training.average import settle_statistics
 from uwkernels import ops
 from uwkernels.nn import NormFire
+
+neuron = Layers("sebn", 2, 1).neuron
 
 
 def make(kind, device):
@@ -69,7 +72,7 @@ def test_filters_equal_opencvs_and_rest_in_training(kind):
 
 
 def test_firing_first_pools_the_spikes():
-    block, seen = SpikeSPP(8, Norms("sebn", 2), pool_first=False), []
+    block, seen = SpikeSPP(8, Layers("sebn", 2, 1), pool_first=False), []
     block.pool.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].unique().tolist()))
     block((torch.rand(2, 1, 8, 12, 12) < 0.3).float())
     assert seen[0] == [0, 1]

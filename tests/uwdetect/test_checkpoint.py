@@ -89,7 +89,7 @@ def test_a_failed_write_leaves_the_old_checkpoint(path, monkeypatch):
         (lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\x01"), "checksum"),
         (lambda path: rewrite(path, config={"width": 1e6}), "weights do not fit"),
         (poison, "is not finite"),
-        (lambda path: path.unlink(), "no such checkpoint"),
+        (lambda path: path.unlink(), "no such file"),
     ],
 )
 def test_unusable_file_is_named(path, damage, cause):

@@ -122,7 +122,7 @@ def test_included_models_open_by_name(cli, trained, scenes, monkeypatch, tmp_pat
     finding.WEIGHTS.mkdir()
     shutil.copy(trained.best, finding.WEIGHTS / f"{DEFAULT_MODEL}.safetensors")
     assert cli("predict", scenes / "images/val/0000.jpg")[0] == 0
-    assert "wavedet, wavedet-uodd)" in cli("predict", scenes / "images/val", "--model", "x")[2]
+    assert f"({DEFAULT_MODEL})" in cli("predict", scenes / "images/val", "--model", "x")[2]
 
 
 def test_export_then_profile(cli, trained, monkeypatch):
@@ -146,7 +146,7 @@ def test_predict_imports_nothing_heavy(trained, scenes, tmp_path):
     [
         ("train --data nowhere --model wavedet", "nowhere: no such file or folder"),
         ("train --data . --model wavedet", "no data.yaml"),
-        ("train --data {data} --model yolo", "nor a model (suyolo, wavedet, suyolo-uodd"),
+        ("train --data {data} --model yolo", "an included model (suyolo-"),
         ("train --data {data} --model wavedet --width 0.5", "wavedet has no option 'width'"),
         ("train --data {data} --model wavedet --row F", "row must be a letter from A to E"),
         ("train --data {data} --model suyolo --size 100", "size must be a multiple of 32"),
@@ -216,6 +216,7 @@ def test_runs_record_what_they_were_of(cli, trained, scenes, tmp_path):
     assert len(read_image(tmp_path / "runs/val/worst.jpg")) == 6 * (480 + 30)
 
 
+@pytest.mark.filterwarnings("always::uwdetect.Notice")
 def test_predict_says_boxes_and_notes_shrinking(cli, trained, scenes):
     status, out, errors = cli(
         "predict", scenes / "images/val/*.jpg", "--model", trained.best, "--conf", 0.05

@@ -87,6 +87,7 @@ def test_onnx_of_a_fixed_size_and_batch(trained, scenes, tmp_path):
         np.testing.assert_allclose(ours.boxes, theirs.boxes, atol=0.01)
     assert Detector.load(path)(np.zeros((300, 50, 3), np.uint8))[0].size == (50, 300)
 
+    expected = detector([result.image for result in expected], 0.05, size=128)  # decoded in full
     pixels = np.stack([letterbox(result.image, 128) for result in expected[:4]])
     _, scores, _, numbers = session(path).run(
         None, {"images": pixels.transpose(0, 3, 1, 2) / np.float32(255)}

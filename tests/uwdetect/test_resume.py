@@ -14,6 +14,7 @@ from uwdetect import Detector, InputError, checkpoint
 from uwdetect.networks.config import BEST, LAST
 from uwdetect.training import loop
 from uwdetect.training.fit import resume_run
+from uwdetect.training.run import Run
 from uwdetect.training.state import STATE, State
 from uwdetect.training.trainer import Trainer
 
@@ -145,8 +146,7 @@ def signal_during(patch, owner, name, call, number=signal.SIGINT):
 @pytest.mark.usefixtures("_default_signals")
 @pytest.mark.parametrize(
     ("owner", "name", "call", "step"),
-    [(Trainer, "step", n, n) for n in (1, 2, 3, 4)]
-    + [(loop, "evaluate", n, 2 * n) for n in (1, 2)],
+    [(Trainer, "step", n, n) for n in (1, 2, 3, 4)] + [(Run, "score", n, 2 * n) for n in (1, 2)],
 )
 def test_ctrl_c_at_any_point_loses_nothing(
     scenes, unbroken, tmp_path, monkeypatch, capsys, owner, name, call, step

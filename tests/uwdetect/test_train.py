@@ -14,11 +14,11 @@ from uwdetect import Detector, InputError, TrainingDiverged, checkpoint, load_da
 from uwdetect.media.images import read_image
 from uwdetect.networks.config import model_config
 from uwdetect.networks.network import Network
-from uwdetect.training import loop
 from uwdetect.training.average import WeightAverage, settle_statistics
 from uwdetect.training.batches import ImageCache, training_batches
 from uwdetect.training.config import TrainConfig
 from uwdetect.training.presets import with_preset
+from uwdetect.training.run import Run
 from uwdetect.training.schedule import Schedule
 from uwdetect.training.state import State
 from uwdetect.training.team import Team
@@ -133,7 +133,7 @@ def test_mixed_precision_is_an_option_on_the_cpu(scenes, tmp_path, amp, dtype):
 
 def test_patience_ends_a_run_that_stopped_improving(scenes, tmp_path, monkeypatch):
     scores = iter([0.1, 0.3, 0.2, 0.2])
-    monkeypatch.setattr(loop, "evaluate", lambda *_: Mock(map50=0, map50_95=next(scores)))
+    monkeypatch.setattr(Run, "score", lambda *_: Mock(map50=0, map50_95=next(scores)))
     run = tiny().train(scenes, out=tmp_path, epochs=9, patience=2, **QUICK)
     assert len(run.history) == 4 and run.metrics.map50_95 == 0.3
     assert run.best.read_bytes() != run.last.read_bytes()
@@ -144,7 +144,7 @@ def test_patience_ends_a_run_that_stopped_improving(scenes, tmp_path, monkeypatc
     [
         ({"epoch": 1}, "train has no option 'epoch'"),
         ({"epochs": 1.5}, "epochs must be a whole number"),
-        ({"optimizer": "adam"}, "optimizer must be adamw or sgd"),
+        ({"optimizer": "adam"}, "optimizer must be adamw or muon or sgd"),
         ({"preset": "urpc"}, "preset must be paper"),
         ({"scale": 0.5}, "scale must be two positive factors"),
         ({"degrees": math.nan}, "degrees must be from 0 to 180"),

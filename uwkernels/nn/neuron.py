@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from uwkernels.ops.layout import is_channels_last, reshaped
+from uwkernels.ops.library import interception
 from uwkernels.ops.neuron.functional import fire_from_rest
 from uwkernels.ops.neuron.rule import Constants, binary_constants, integer_constants
 
@@ -127,4 +128,5 @@ class ILIF(Neuron):
         # As one step, with any channels in the third dimension, so that their layout is kept.
         has_time = x.ndim > 3 and is_channels_last(x)
         spikes = super().forward((x.flatten(0, 1) if has_time else x).unsqueeze(0))
-        return reshaped(spikes, x.shape)
+        is_recorded = interception.handler is not None  # by `freeze`, which knows only `reshape`
+        return spikes.reshape(x.shape) if is_recorded else reshaped(spikes, x.shape)

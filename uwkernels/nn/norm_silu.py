@@ -9,7 +9,8 @@ from uwkernels.ops.norm_activation.registration import norm_activation, supports
 
 def norm_silu(x: Tensor, norm: nn.BatchNorm2d) -> Tensor:
     """`F.silu(norm(x))`, which keeps only `x` for its gradient where a kernel serves it."""
-    if not (norm.training and _is_usual(norm) and supports(x, norm.weight)):
+    is_real = isinstance(x, Tensor)  # and not torch.fx's stand-in
+    if not (is_real and norm.training and _is_usual(norm) and supports(x, norm.weight)):
         return F.silu(norm(x), inplace=True)
     y, tables = norm_activation(x, norm.weight, norm.bias, norm.eps, None)
     assert norm.running_mean is not None and norm.running_var is not None

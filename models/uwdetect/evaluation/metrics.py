@@ -97,7 +97,8 @@ class Metrics:
         if not (folder / "options.json").exists():  # a training run has its own
             write_atomically(folder / "options.json", json.dumps(setting, indent=1).encode())
         save_plots(self, counts, folder)
-        write_image(folder / "worst.jpg", draw_worst(images, paths, names, self.confidence))
+        if all(path.is_file() for path in paths):  # the data may be gone by now
+            write_image(folder / "worst.jpg", draw_worst(images, paths, names, self.confidence))
 
 
 def evaluate(runner: Runner, data: Dataset, setting: Setting) -> Metrics:

@@ -111,4 +111,5 @@ class _Search:
         if self.options.gives_notices and kind not in self._noticed:
             self._noticed.add(kind)
             name = item.path or (item.frame.stream.name if item.frame else "an image")
+            name = str(name).encode(errors="backslashreplace").decode()  # a file's may be any bytes
             warnings.warn(f"{name}: {text}. Others like it are not named.", Notice, stacklevel=5)

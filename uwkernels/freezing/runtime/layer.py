@@ -1,6 +1,5 @@
 """A fused layer on one device: its weights in the kernels' order, and the choice of kernel."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,7 +38,6 @@ class PreparedLayer:
         """`dtype` takes the place of float32 in the weights. Layers that have the same weights, as
         in a loop over steps, keep one arranged copy in `shared`."""
         self.key = layer.weight is not None and (identity_of(layer.weight), layer.geometry)
-        self._shared = {} if shared is None else shared
         self.layer, self.shape = layer, layer.geometry
         self.scale = None if layer.scale is None else layer.scale.float()
         self.shift = None if layer.shift is None else layer.shift.float()
@@ -53,6 +51,7 @@ class PreparedLayer:
                 self.weight.to(dtype) if self.weight.dtype == torch.float32 else self.weight
             )
             self._prepare_convolution(layer)
+        self.arranged = self._arranged({} if shared is None else shared)
         if self.scale is None and self.shift is not None:
             self.scale = torch.ones_like(self.shift)
 
@@ -71,21 +70,18 @@ class PreparedLayer:
                 # Its kernel always takes tables.
                 self.shift = weight.new_zeros(1, len(weight), dtype=torch.float32)
             self.weight = weight.contiguous(memory_format=torch.channels_last)
-        if not weight.is_cpu:
-            _ = self.arranged  # now, and not while a CUDA graph is being recorded
 
-    @functools.cached_property
-    def arranged(self) -> Tensor | None:
-        """The weights for a kernel, if one suits. The engine makes its own, and needs none."""
+    def _arranged(self, shared: dict[Any, Tensor]) -> Tensor | None:
+        """The weights for a kernel, if one suits. The engine arranges its own."""
         weight, shape, source = self.weight, self.shape, self.layer.source
         if shape is None or not has_kernels(weight):
             return None
         if source == "floats" and self.layer.neuron is not None and encoder.suits(shape):
             return encoder.arrange(weight[None])
         if source == "spikes" or (source == "integers" and weight.is_cpu):
-            if self.key not in self._shared:
-                self._shared[self.key] = forward.arrange(weight[None], shape, weight.dtype)
-            return self._shared[self.key]
+            if self.key not in shared:
+                shared[self.key] = forward.arrange(weight[None], shape, weight.dtype)
+            return shared[self.key]
         return None
 
     def __call__(
