@@ -33,7 +33,7 @@ def _read(reader: Tensor, source: Tensor) -> Tensor:
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    if not (q.is_cpu and q.dtype == torch.bfloat16):
+    if not (isinstance(q, Tensor) and q.is_cpu and q.dtype == torch.bfloat16):
         return F.scaled_dot_product_attention(q, k, v)
     with torch.autocast("cpu", enabled=False):  # its gradient is several times faster in float32
         return F.scaled_dot_product_attention(q.float(), k.float(), v.float()).to(q.dtype)

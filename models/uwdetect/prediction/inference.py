@@ -78,7 +78,7 @@ class _Search:
             while batch := list(itertools.islice(alike, self.batch)):
                 found += self.runner.detect(batch, self.options.thresholds)
         self._notice_the_limit(item, max(found, key=lambda each: len(each.scores)))
-        return merge(tiles, found)
+        return merge(tiles, found, self.options.conf)
 
     def _tile_input(self, pixels: np.ndarray, tile: Tile) -> Input:
         left, top, right, bottom = tile.bounds

@@ -17,6 +17,7 @@ from uwdetect.native.decoding import Found
 
 OVERLAP = 0.25  # of a tile's side, at the least
 SLACK = 0.02  # of a tile's side: how far two tiles may disagree on a box's centre or edge
+DOUBT = 0.25  # of the way from the score threshold to 1
 SAME_IOU = 0.5  # boxes from two tiles that overlap more than this are one animal
 SAME_SHARE = 0.6  # and so is a box that a tile's edge cut, if this share of it lies in another
 
@@ -55,7 +56,7 @@ def _spans(length: int, side: int) -> list[_Span]:
     return [_Span(start, start + side, seams[i], seams[i + 1]) for i, start in enumerate(starts)]
 
 
-def merge(tiles: Sequence[Tile], found: Sequence[Found]) -> Found:
+def merge(tiles: Sequence[Tile], found: Sequence[Found], conf: float) -> Found:
     """The image's detections, from each tile's in its own pixels."""
     parts = [_own_part(tile, each) for tile, each in zip(tiles, found, strict=True)]
     everything = Found(*map(np.concatenate, zip(*parts, strict=True)))
@@ -73,9 +74,15 @@ def merge(tiles: Sequence[Tile], found: Sequence[Found]) -> Found:
             twins[first].append(second)
             twins[second].append(first)
 
+    # A network mistakes more for animals in a shrunk tile. So it must be surer of a box there,
+    # unless another tile has seen that animal too.
+    is_shrunk = np.repeat([tile.least_box > 0 for tile in tiles], [len(each) for each in indices])
+    is_alone = np.array([not others for others in twins], bool)
+    is_doubtful = is_shrunk & is_alone & (everything.scores < conf + DOUBT * (1 - conf))
+
     is_kept = np.zeros(len(is_cut), bool)
     for index in np.lexsort((-everything.scores, is_cut)):  # whole boxes first, and the best
-        is_kept[index] = not is_kept[twins[index]].any()
+        is_kept[index] = not (is_doubtful[index] or is_kept[twins[index]].any())
     kept = everything.where(is_kept)
     return kept.where(np.argsort(-kept.scores, kind="stable"))
 
