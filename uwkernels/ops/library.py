@@ -62,9 +62,9 @@ _PLAIN_KEYS = _key_bits(
 )
 
 
-def _needs_dispatcher(args: Iterable[Any]) -> bool:
-    """Whether a tool is watching ops, or a tensor is of a special kind."""
-    if torch._C._is_torch_function_mode_enabled() or profiler._is_profiler_enabled:
+def needs_dispatcher(args: Iterable[Any]) -> bool:
+    """Whether a tool is intercepting ops, or a tensor is of a special kind."""
+    if torch.compiler.is_compiling() or torch._C._is_torch_function_mode_enabled():
         return True
     keys = torch._C._dispatch_tls_local_include_set().raw_repr()
     for x in args:
@@ -92,7 +92,7 @@ def operator(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        if takes_lists or torch.compiler.is_compiling() or _needs_dispatcher(args):
+        if takes_lists or needs_dispatcher(args) or profiler._is_profiler_enabled:
             return op(*args)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
             return _with_gradients.get(op, op)(*args)

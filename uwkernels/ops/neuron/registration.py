@@ -9,6 +9,7 @@ from torch import Tensor
 from uwkernels.backends import kernels
 from uwkernels.ops.layout import as_grid, as_line, is_channels_last, new_steps
 from uwkernels.ops.library import fake, gradient, operator
+from uwkernels.ops.neuron.normalized import Reading, currents_gradient, norm_behind
 from uwkernels.ops.neuron.operands import ByChannel, Drive
 from uwkernels.ops.neuron.rule import Rule
 
@@ -103,17 +104,25 @@ def safe_from_writes(x: Tensor | None) -> Tensor | None:
 def _save(ctx: Any, inputs: Any, output: Any) -> None:
     x, v, ctx.rule, ctx.potentials, thresholds, leaks = inputs
     ctx.learned = [table is not None and table.requires_grad for table in (thresholds, leaks)]
-    # Potentials are cheaper to recompute than to keep.
-    ctx.save_for_backward(safe_from_writes(x), safe_from_writes(v), thresholds, leaks)
     ctx.set_materialize_grads(False)
+    norm = norm_behind(x) if v is None and thresholds is None and leaks is None else None
+    ctx.reading = norm and Reading(x.shape, x.stride(), norm.handover)
+    if norm is not None:
+        ctx.save_for_backward(norm.x, norm.tables)
+    else:  # potentials are cheaper to recompute than to keep
+        ctx.save_for_backward(safe_from_writes(x), safe_from_writes(v), thresholds, leaks)
 
 
 @gradient(neuron, _save)
 def _(ctx: Any, grad_spikes: Tensor | None, grad_potentials: Tensor | None) -> Any:
-    x, v, thresholds, leaks = ctx.saved_tensors
+    x, *others = ctx.saved_tensors
     if grad_spikes is None:
-        grad_spikes = torch.zeros_like(x)
+        grad_spikes = x.new_zeros(ctx.reading.shape) if ctx.reading else torch.zeros_like(x)
     grad_potentials = grad_potentials if ctx.potentials else None
+    if ctx.reading:
+        grads = grad_spikes, grad_potentials
+        return currents_gradient(x, others[0], ctx.reading, *grads, ctx.rule), *[None] * 5
+    v, thresholds, leaks = others
     grad_x, grad_v, grad_tables = neuron_backward(
         x, v, grad_spikes, grad_potentials, ctx.rule, thresholds, leaks, any(ctx.learned)
     )

@@ -9,6 +9,7 @@ from torch import Tensor
 from uwkernels.backends import kernels, native
 from uwkernels.ops.layout import as_grid, is_channels_last, new_steps
 from uwkernels.ops.library import fake, gradient, operator
+from uwkernels.ops.neuron.normalized import note_norm
 from uwkernels.ops.neuron.operands import make_drive
 from uwkernels.ops.neuron.rule import Rule
 from uwkernels.ops.packing.packed import new_edge
@@ -111,14 +112,18 @@ def normalize_backward(
     eps: float,
     own_moments: bool,
     rule: Sequence[float] | None,
+    sums: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradient of `x`, tables that begin with the weight's and bias's, and the shortcut's."""
+    """The gradient of `x`, tables that begin with the weight's and bias's, and the shortcut's.
+
+    `sums` are those of `gradient_sums`, if they are known already.
+    """
     backend, last = kernels("sebn", x), is_channels_last(x)
     grad_x, grad_tables, grad_shortcut = _new_gradients(x, shortcut)
     grid, grad_y, out = as_grid(x, last), as_grid(grad, last), as_grid(grad_x, last)
     scale, shift = tables[2], tables[3]
     if rule is None:
-        sums = backend.gradient_sums(grid, grad_y, last)
+        sums = backend.gradient_sums(grid, grad_y, last) if sums is None else sums
     else:
         drive = make_drive(x, scale, shift, shortcut, grad.shape[0], last)
         grad_spikes, grad_y = grad_y, out if shortcut is None else as_grid(grad_shortcut, last)
@@ -139,6 +144,7 @@ def _(grad: Any, x: Tensor, shortcut: Tensor | None, *others: Any) -> Any:
 def _save(ctx: Any, inputs: Any, output: Any) -> None:
     x, _, _, shortcut, tables, *ctx.constants = inputs[:-2]
     ctx.save_for_backward(x, shortcut, tables)
+    ctx.handover = note_norm(output[0], x, tables) if ctx.constants[-1] is None else None
     ctx.set_materialize_grads(False)  # or autograd would fill zeros the size of the words
 
 
@@ -147,5 +153,8 @@ def _(ctx: Any, grad: Tensor | None, _: None) -> Any:
     if grad is None:
         return (None,) * 11
     x, shortcut, tables = ctx.saved_tensors
-    grad_x, grads, grad_shortcut = normalize_backward(grad, x, shortcut, tables, *ctx.constants)
+    sums = ctx.handover and ctx.handover.take_sums(grad)
+    grad_x, grads, grad_shortcut = normalize_backward(
+        grad, x, shortcut, tables, *ctx.constants, sums
+    )
     return grad_x, grads[0], grads[1], None if shortcut is None else grad_shortcut, *[None] * 7
