@@ -4,7 +4,6 @@ On a GPU, SpikingJelly 2 runs its neurons on its own CUDA or Triton back end, wh
 faster there, and on Triton's when it is compiled.
 """
 
-import copy
 import functools
 
 import pytest
@@ -48,14 +47,13 @@ def test_inference(measure, device, name, integers, who):
     x = pictures(device, 1)
     model = todays_model(name, x.cpu()[:2]).to(device)
     if who.startswith("ours"):
-        # A spike at the threshold may go either way, and PyTorch's own floats differ on it too.
-        expected = from_rest(model, x), from_rest(copy.deepcopy(model).double(), x.double()).float()
+        expected = from_rest(model, x)
         model = model if who == HAND_WRITTEN else styles.declared(model)
         frozen = uwkernels.freeze(model, x, "int8" if integers else precision(device))
         frozen.replays = False  # `measure` records the graph
         run = functools.partial(frozen, x)
         if device.type == "cpu" and not integers:
-            assert any(torch.allclose(run(), each, atol=1e-5) for each in expected)
+            assert torch.allclose(run(), expected, atol=1e-5)
     else:
         call = compiled(model) if who == "compiled" else model
 

@@ -50,6 +50,11 @@ def todays_model(name, images=None):
         if isinstance(norm, torch.nn.modules.batchnorm._BatchNorm):
             # So that 10% to 30% of its neurons fire. Some weights start at 0.
             norm.weight.data.fill_(1.5 if name in ("Spikformer", "QKFormer") else 1)
+    for path, conv in model.named_modules():
+        if name == "MS-ResNet" and "downsample" in path and isinstance(conv, torch.nn.Conv2d):
+            # These read floats, whose sums would be rounded, and would then flip a few spikes.
+            picked = torch.arange(conv.out_channels) % conv.in_channels
+            conv.weight.data = torch.eye(conv.in_channels)[picked, :, None, None]
     return model if images is None else settle(model, images)
 
 
