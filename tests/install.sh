@@ -56,8 +56,8 @@ done
 
 venv/bin/uwdetect export --model suyolo-uodd --precision int5 --out model.safetensors
 mv runs/demo/scenes scenes
-fresh runtime/*.whl
+fresh --no-compile runtime/*.whl
+test "$(du -s --block-size=1MB venv | cut -f1)" -lt 400
 (venv/bin/python -c 'import torch' 2>&1 || true) | grep ModuleNotFoundError
 venv/bin/uwdetect predict scenes/images/test --model model.safetensors
-du -sm venv
 echo "== all passed, after $SECONDS s"

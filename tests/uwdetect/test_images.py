@@ -1,3 +1,5 @@
+import sys
+
 import cv2
 import numpy as np
 import pytest
@@ -44,6 +46,23 @@ def test_any_mode_becomes_rgb(tmp_path, mode, suffix):
     image = Image.fromarray(PICTURE).convert(mode)
     image.save(tmp_path / f"a.{suffix}")
     assert difference(read_image(tmp_path / f"a.{suffix}"), image.convert("RGB")) < 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_transparent_palette(tmp_path):
+    image = Image.fromarray(PICTURE).convert("P")
+    image.save(tmp_path / "a.png", transparency=bytes(range(256)))
+    assert difference(read_image(tmp_path / "a.png"), image.convert("RGB")) == 0
+
+
+def test_only_16_bits_need_opencv(tmp_path, monkeypatch):
+    cv2.imwrite(str(tmp_path / "deep.png"), PICTURE.astype(np.uint16))
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    for suffix in ("png", "tif", "webp", "bmp"):
+        write_image(tmp_path / f"a.{suffix}", PICTURE)
+        assert difference(read_image(tmp_path / f"a.{suffix}"), PICTURE) == 0
+    with pytest.raises(InputError, match=r"deep\.png: a 16-bit image needs OpenCV"):
+        read_image(tmp_path / "deep.png")
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from clips import write_clip
 from detectors import TINY, settled
 from uwdetect import Detector
 from uwdetect.running.engine import EngineRunner
@@ -70,7 +71,11 @@ def test_threads_share_a_model_and_their_number_changes_nothing(exported):
 
 
 def without_torch(*arguments, cwd):
-    script = "import sys; sys.modules['torch'] = None; from uwdetect.__main__ import run; run()"
+    """And without OpenCV, as in the runtime's own installation."""
+    script = (
+        "import sys; sys.modules.update(torch=None, cv2=None)\n"
+        "from uwdetect.__main__ import run; run()"
+    )
     command = [sys.executable, "-c", script, *map(os.fspath, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
 
@@ -82,7 +87,8 @@ def test_predict_and_val_need_no_torch(scenes, trained, suffix, tmp_path):
         Detector.load(trained.best).names, [0] * 3
     ).eval()
     model = detector.export(tmp_path / f"a.{suffix}")
-    for command in (["predict", scenes / "images/val", "--txt"], ["val", "--data", scenes]):
+    clip = write_clip(tmp_path / "a.mp4", [IMAGES[1]] * 3)
+    for command in (["predict", scenes / "images/val", clip, "--txt"], ["val", "--data", scenes]):
         done = without_torch(*command, "--model", model, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
     assert (tmp_path / "runs/val/metrics.json").is_file()

@@ -4,8 +4,8 @@ import importlib.util
 
 from uwdetect.errors import InputError
 
-# Those of the `detect` extra, by the names that they are imported under.
-NEEDED = ("av", "cv2", "matplotlib", "PIL", "rich", "simplejpeg", "typer", "yaml")
+# What every installation of uwdetect has, by the names that they are imported under.
+NEEDED = ("av", "matplotlib", "PIL", "rich", "simplejpeg", "typer", "yaml")
 
 
 def _missing(*modules: str) -> str:

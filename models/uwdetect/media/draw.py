@@ -4,13 +4,14 @@ import colorsys
 import math
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
+from PIL import Image
 
 from uwdetect.media.boxes import intersections
+from uwdetect.media.lettering import LAST_LETTER, text_size, write_text
+from uwdetect.media.resizing import fit
 
-FONT = cv2.FONT_HERSHEY_SIMPLEX
-LAST_LETTER = "\u04ff"  # the font ends with Cyrillic, and draws any later letter as "?"
+LETTERS = 11  # their size in pixels, for each pixel of a line's width
 MOST_CAPTIONS = 1000
 TITLE, GAP = 24, 6  # pixels
 MIN_SIDE = 640  # smaller images are enlarged, so that the captions do not hide the objects
@@ -34,9 +35,9 @@ def draw_boxes(
     # Lines and letters grow with the image, but only as far as the usual box does.
     usual = np.median(corners[:, 2:] - corners[:, :2]) if len(corners) else 0
     line = max(1, round(min(max(picture.shape[:2]) / 800, usual / 40)))
-    corners += [-line, -line, line, line]  # so that the line lies around the animal
-    for (left, top, right, bottom), label in zip(corners[::-1].tolist(), labels[::-1], strict=True):
-        cv2.rectangle(picture, (left, top), (right, bottom), _colour(label), line + 1)
+    corners += np.array([-1, -1, 1, 1]) * (line + 1)  # so that the line lies around the animal
+    for box, label in zip(corners[::-1].tolist(), labels[::-1], strict=True):
+        _outline(picture, box, _colour(label), line + 1)
 
     taken, unnamed = np.vstack([corners, np.zeros_like(corners)]), set()
     for index, label in enumerate(labels.tolist()):
@@ -48,7 +49,7 @@ def draw_boxes(
         text, room = next(((text, room) for text, room in rooms if room is not None), ("", None))
         if room is not None:
             taken[len(corners) + index] = room
-            _caption(picture, text, room[0], room[3], _colour(label), line)
+            _caption(picture, text, room[0], room[1], _colour(label), line)
         if not text.startswith(name):
             unnamed.add(label)
     if unnamed:
@@ -64,7 +65,7 @@ def _room(
     picture: np.ndarray, text: str, box: np.ndarray, taken: np.ndarray, line: int
 ) -> np.ndarray | None:
     """A free place for a caption, above or below its box."""
-    width, height = _text_size(text, line)
+    width, height = text_size(text, LETTERS * line)
     lefts = np.clip([box[0], box[2] - width], 0, max(0, picture.shape[1] - width))
     tops = [top for top in (box[1] - height, box[3]) if 0 <= top <= len(picture) - height]
     places = np.array([(x, y, x + width, y + height) for y in tops for x in lefts]).reshape(-1, 4)
@@ -75,25 +76,28 @@ def _room(
 def _legend(picture: np.ndarray, names: dict[int, str], taken: np.ndarray) -> None:
     """In the first corner where it covers nothing, if there is one."""
     line = max(1, round(max(picture.shape[:2]) / 1600))
-    width, height = np.max([_text_size(name, line) for name in names.values()], 0)
+    width, height = np.max([text_size(name, LETTERS * line) for name in names.values()], 0)
     xs, ys = (0, picture.shape[1] - width), (0, len(picture) - height * len(names))
     places = np.array([(x, y, x + width, y + height * len(names)) for y in ys for x in xs])
     for left, top, _, _ in places[~intersections(places, taken).any(1)][:1]:
-        for row, (label, name) in enumerate(names.items(), 1):
+        for row, (label, name) in enumerate(names.items()):
             _caption(picture, name, left, top + row * height, _colour(label), line)
 
 
 def with_heat(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
     """Under a map from 0 (blue) to 1 (red)."""
-    colours = cv2.applyColorMap(_bytes(cv2.resize(heat, image.shape[1::-1])), cv2.COLORMAP_TURBO)
-    return cv2.addWeighted(image, 0.55, cv2.cvtColor(colours, cv2.COLOR_BGR2RGB), 0.45, 0)
+    from matplotlib import colormaps  # which takes longer to import than a first detection does
+
+    size = image.shape[1], image.shape[0]
+    levels = np.asarray(Image.fromarray(_bytes(heat)).resize(size, Image.Resampling.BILINEAR))
+    colours = colormaps["turbo"](levels, bytes=True)[..., :3]
+    return np.array(Image.blend(Image.fromarray(image), Image.fromarray(colours), 0.45))
 
 
 def titled(picture: np.ndarray, title: str) -> np.ndarray:
     """With a white margin, in which the title stands above it."""
     framed = np.pad(picture, ((TITLE, GAP), (GAP, GAP), (0, 0)), constant_values=255)
-    text = title[:70].encode(errors="replace").decode()
-    cv2.putText(framed, text, (GAP, TITLE - GAP), FONT, 0.5, (0, 0, 0), 1, cv2.LINE_AA)
+    write_text(framed, title[:70], GAP, GAP, 13)
     return framed
 
 
@@ -119,7 +123,7 @@ def draw_spikes(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 def _panel(title: str, values: np.ndarray) -> np.ndarray:
     zoom = math.ceil(MIN_SIDE / max(values.shape[:2]))
     pixels = _bytes(values).repeat(zoom, 0).repeat(zoom, 1)
-    pixels = pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+    pixels = pixels if pixels.ndim == 3 else np.dstack([pixels] * 3)
     room_for_title = max(0, 380 - pixels.shape[1])
     return titled(np.pad(pixels, ((0, 0), (0, room_for_title), (0, 0)), constant_values=255), title)
 
@@ -132,29 +136,22 @@ def _enlarged(image: np.ndarray) -> tuple[np.ndarray, float]:
     zoom = MIN_SIDE / max(image.shape[:2])
     if zoom <= 1:
         return image.copy(), 1.0
-    return cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC), zoom
+    return fit(image, MIN_SIDE), zoom
 
 
-def _text_size(text: str, line: int) -> tuple[int, int]:
-    (width, height), descent = cv2.getTextSize(text, FONT, 0.42 * line, line)
-    return width, height + descent
+def _outline(picture: np.ndarray, box: Sequence[int], colour: Sequence[int], width: int) -> None:
+    """Along the inside of the box. A side beyond the picture is drawn at its edge."""
+    left, top, right, bottom = (max(0, side) for side in box)
+    inside = picture[top:bottom, left:right]
+    inside[:width] = inside[-width:] = inside[:, :width] = inside[:, -width:] = colour
 
 
 def _caption(
-    picture: np.ndarray, text: str, left: int, bottom: int, colour: Sequence[int], line: int
+    picture: np.ndarray, text: str, left: int, top: int, colour: Sequence[int], line: int
 ) -> None:
-    (width, height), descent = cv2.getTextSize(text, FONT, 0.42 * line, line)
-    left, bottom = int(left), int(bottom)
-    cv2.rectangle(
-        picture,
-        (left, bottom - height - descent),
-        (left + width - 1, bottom - 1),
-        colour,
-        cv2.FILLED,
-    )
-    cv2.putText(
-        picture, text, (left, bottom - descent), FONT, 0.42 * line, (0, 0, 0), line, cv2.LINE_AA
-    )
+    (width, height), left, top = text_size(text, LETTERS * line), max(0, left), max(0, top)
+    picture[top : top + height, left : left + width] = colour
+    write_text(picture, text, left, top, LETTERS * line)
 
 
 def _colour(label: int) -> list[int]:

@@ -1,13 +1,12 @@
 """Reading and writing images. In memory they are RGB uint8 `[H, W, 3]`."""
 
+import importlib.util
 import io
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
-import cv2
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image
@@ -27,12 +26,25 @@ MAX_JPEG_PADDING = 16  # bytes, which webcams leave between the pixels and a mar
 
 _JPEG_QUIRKS = ("subsampling", "Invalid SOS parameters", "JFIF revision", "Adobe color transform")
 _MARKERS_AFTER_PIXELS = (*range(0xD0, 0xDB), 0xC4)  # restarts, the end, and a further scan
-_ANY_DEPTH_IN_COLOUR = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
-_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # from an EXIF orientation to OpenCV's code
-
-# OpenCV would print several lines about a damaged file, which our one line names.
-if "OPENCV_LOG_LEVEL" not in os.environ:
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+_TURNS = {  # for each EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+_PNG_BIT_DEPTH = 24  # its place in the file
+# Pillow's name for each format that we write, and its options.
+_FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
+    ".bmp": ("BMP", {}),
+    ".png": ("PNG", {"compress_level": 1}),
+    ".tif": ("TIFF", {"compression": "tiff_lzw"}),
+    ".tiff": ("TIFF", {"compression": "tiff_lzw"}),
+    ".webp": ("WEBP", {"lossless": True}),
+}
 
 
 class Header(NamedTuple):
@@ -67,29 +79,53 @@ def read_reduced(path: Path, size: int) -> tuple[np.ndarray, tuple[int, int]]:
         exact = (f for f in JPEG_REDUCTIONS if width % f == height % f == 0)
         factor = next((f for f in exact if max(width, height) >= f * size), 1)
         try:
-            # OpenCV would return what it could of a damaged JPEG, without a word to us.
-            stored_width = height if header.orientation in (5, 6, 7, 8) else width
+            # Other decoders would return what they could of a damaged JPEG, without a word.
+            stored_width = height if header.orientation in _SIDEWAYS else width
             stored = simplejpeg.decode_jpeg(data, min_width=stored_width // factor, strict=True)
             return turn_upright(stored, header.orientation), header.size
         except ValueError as error:
             if not _is_harmless(str(error), data):
                 raise InputError(f"{path}: not an image, or a damaged one ({error})") from None
-    try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), _ANY_DEPTH_IN_COLOUR)
-    except cv2.error:
-        image = None
+    image = _open(io.BytesIO(data), path)
+    if _bits_per_sample(image, data) > 8:
+        pixels = to_8_bits(_decode_16_bits(data, path))
+    else:
+        image.info.pop("transparency", None)  # Pillow would warn that RGB cannot hold it
+        try:
+            pixels = np.array(image.convert("RGB"))
+        except (OSError, EOFError, SyntaxError, ValueError):
+            raise _damaged(path) from None
+        if not isinstance(image, TiffImageFile):  # which Pillow has turned already
+            pixels = turn_upright(pixels, header.orientation)
+    return pixels, (pixels.shape[1], pixels.shape[0])
+
+
+def _bits_per_sample(image: Image.Image, data: bytes) -> int:
+    if isinstance(image, TiffImageFile):
+        return max(image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,)))
+    return data[_PNG_BIT_DEPTH] if isinstance(image, PngImageFile) else 8
+
+
+def _decode_16_bits(data: bytes, path: Path) -> np.ndarray:
+    """Upright RGB. Pillow keeps only the high bytes, and a camera may use only the low ones."""
+    if importlib.util.find_spec("cv2") is None:
+        raise InputError(f"{path}: a 16-bit image needs OpenCV: pip install opencv-python-headless")
+    import cv2
+
+    # OpenCV would print several lines about a damaged file, which our one line names.
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    image = None
+    with suppress(cv2.error):
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     if image is None:
         raise _damaged(path)
-    image = cv2.cvtColor(image if image.dtype == np.uint8 else to_8_bits(image), cv2.COLOR_BGR2RGB)
-    return image, (image.shape[1], image.shape[0])
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
 
 def turn_upright(image: np.ndarray, orientation: int) -> np.ndarray:
     """Applies an EXIF orientation."""
-    if orientation in (5, 6, 7, 8):
-        image = cv2.transpose(image)
-    flip = _FLIPS.get(orientation)
-    return image if flip is None else cv2.flip(image, flip)
+    turn = _TURNS.get(orientation)
+    return image if turn is None else np.array(Image.fromarray(image).transpose(turn))
 
 
 def _is_harmless(complaint: str, jpeg: bytes) -> bool:
@@ -133,7 +169,7 @@ def _header(file: BinaryIO, path: Path) -> Header:
     with suppress(Exception):  # viewers too show an image with damaged EXIF as it is stored
         exif.load(image.info.get("exif", b""))
         orientation = exif.get(ExifTags.Base.Orientation, 1)
-    size = (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+    size = (height, width) if orientation in _SIDEWAYS else (width, height)
     return Header(size, orientation, isinstance(image, JpegImageFile))
 
 
@@ -151,12 +187,18 @@ def _damaged(path: Path) -> InputError:
 
 
 def encode_image(image: np.ndarray, suffix: str) -> bytes:
-    if suffix.lower() not in (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"):
+    suffix, file = suffix.lower(), io.BytesIO()
+    if suffix not in (".jpg", ".jpeg", *_FORMATS):
         raise InputError(f"expected an image's suffix, such as .jpg or .png, got {suffix!r}")
-    is_done, data = cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
-    if not is_done:
-        raise InputError(f"an image of {image.shape[1]} x {len(image)} is too large for {suffix}")
-    return data.tobytes()
+    try:
+        if suffix not in _FORMATS:
+            return simplejpeg.encode_jpeg(np.ascontiguousarray(image), 95, colorsubsampling="420")
+        name, options = _FORMATS[suffix]
+        Image.fromarray(image).save(file, name, **options)
+    except ValueError:
+        size = f"{image.shape[1]} x {len(image)}"
+        raise InputError(f"an image of {size} is too large for {suffix}") from None
+    return file.getvalue()
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

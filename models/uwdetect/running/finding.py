@@ -18,6 +18,10 @@ def find_model(name_or_path: StrPath) -> Path:
     if path.is_file():
         return path
     included = {file.stem: file for file in sorted(WEIGHTS.glob("*.safetensors"))}
+    if not included:  # the runtime leaves them out, since they need PyTorch
+        raise InputError(
+            f"{path}: no such file. Without PyTorch, a model is a file from `uwdetect export`"
+        )
     if name_or_path in included:
         return included[str(name_or_path)]
     raise InputError(

@@ -5,15 +5,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import cv2
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from uwdetect.common.figures import figure_style, save_figure
 from uwdetect.common.spreadsheets import new_csv
-from uwdetect.media.draw import FONT, drawable_name
+from uwdetect.media.draw import drawable_name
 from uwdetect.media.images import write_image
+from uwdetect.media.lettering import write_text
 from uwdetect.prediction.result import in_words
 from uwdetect.tracking.animals import CROP_SIDE, Animal
 
@@ -89,10 +89,8 @@ class Survey:
                 f"{animal.number} {name}",
                 f"{animal.best_score:.2f} at {animal.best_seconds:.1f} s",
             )
-            for line, text in enumerate(lines, 1):
-                cv2.putText(
-                    cell, text, (0, CROP_SIDE + 14 * line), FONT, 0.42, (0, 0, 0), 1, cv2.LINE_AA
-                )
+            for line, text in enumerate(lines):
+                write_text(cell, text, 0, CROP_SIDE + 2 + 14 * line, 11)
         return sheet
 
     def _sightings(self) -> Figure:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import av
-import cv2
 import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
@@ -49,7 +48,7 @@ class VideoFile:
     def write(self, image: np.ndarray, place: Frame) -> None:
         height, width = image.shape[:2]
         if height % 2 or width % 2:  # browsers' colour format needs even sides
-            image = cv2.copyMakeBorder(image, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+            image = np.pad(image, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
         with self._failures():
             track = self._track = self._track or self._add_track(image)
             frame = self._reformatter.reformat(
