@@ -148,7 +148,7 @@ struct Neuron {
   UWK_INLINE Vec slope(Vec v, Vec level) const {
     if (levels != 0) {
       const Vec scaled = v / level;
-      return (scaled >= 0) & (scaled <= levels) ? 1 / level : Vec{};
+      return ((scaled >= 0) & (scaled <= levels)) ? 1 / level : Vec{};
     }
     const Vec distance = absolute(v - level), z = alpha * distance;
     switch (surrogate) {

@@ -75,7 +75,7 @@ class Detector:
         **options: Any,
     ) -> "Detector":
         """A checkpoint, a run's folder, a portable or ONNX file, an included model such as
-        "wavedet-uodd", or an untrained "suyolo" or "wavedet".
+        "wavedet-duo", or an untrained "suyolo" or "wavedet".
 
         `precision` is that of the frozen path. `threads` is for the files that run without PyTorch.
         `options` configure an untrained model; a checkpoint takes only SU-YOLO's `denoise`.

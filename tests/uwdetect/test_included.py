@@ -7,11 +7,12 @@ from uwdetect import Detector
 from uwdetect.running.finding import WEIGHTS
 
 
-@pytest.mark.parametrize("name", ["suyolo-uodd", "wavedet-uodd"])
+@pytest.mark.parametrize("name", ["suyolo-uodd", "wavedet-uodd", "wavedet-duo"])
 def test_it_is_small_and_finds_an_urchin(name):
     assert (WEIGHTS / f"{name}.safetensors").stat().st_size <= 6_000_000
     detector = Detector.load(name)
-    assert detector.names == ("holothurian", "echinus", "scallop")
+    starfish = ("starfish",) if name.endswith("duo") else ()
+    assert detector.names == ("holothurian", "echinus", "scallop", *starfish)
 
     rows, columns = np.mgrid[:225, :400]
     darkness = np.clip((20 - np.hypot(rows - 120, columns - 250)) / 10, 0, 0.85)
@@ -22,11 +23,13 @@ def test_it_is_small_and_finds_an_urchin(name):
 
 
 def map50(shared, name, precision=None):
-    return Detector.load(name, precision=precision).val(shared / "data/uodd").map50
+    data = shared / "data" / name.partition("-")[2]
+    return Detector.load(name, precision=precision).val(data).map50
 
 
 def test_wavedet_keeps_its_accuracy(shared):
     assert map50(shared, "wavedet-uodd") >= 0.45
+    assert map50(shared, "wavedet-duo") >= 0.6
 
 
 def test_suyolo_keeps_its_accuracy_in_int8_too(shared):

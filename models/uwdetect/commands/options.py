@@ -9,7 +9,7 @@ from typer import Exit, Option
 
 from uwdetect.common.terminal import stderr
 
-DEFAULT_MODEL = "wavedet-uodd"
+DEFAULT_MODEL = "wavedet-duo"
 
 Data = Annotated[Path, Option(help="A data set: its folder, data.yaml or COCO .json file.")]
 Model = Annotated[str, Option(help="A checkpoint, a run's folder, or an included model's name.")]

@@ -153,8 +153,6 @@ def _(ctx: Any, grad: Tensor | None, _: None) -> Any:
     if grad is None:
         return (None,) * 11
     x, shortcut, tables = ctx.saved_tensors
-    sums = ctx.handover and ctx.handover.take_sums(grad)
-    grad_x, grads, grad_shortcut = normalize_backward(
-        grad, x, shortcut, tables, *ctx.constants, sums
-    )
+    options = *ctx.constants, ctx.handover and ctx.handover.take_sums(grad)
+    grad_x, grads, grad_shortcut = normalize_backward(grad, x, shortcut, tables, *options)
     return grad_x, grads[0], grads[1], None if shortcut is None else grad_shortcut, *[None] * 7
