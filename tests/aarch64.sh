@@ -1,28 +1,30 @@
 #!/usr/bin/env bash
 # Cross-compiles the kernels for aarch64, and runs their tests under QEMU as a Cortex-A76.
-# Usage: tests/aarch64.sh [pytest's arguments]. Needs Debian 12 with cmake, g++-aarch64-linux-gnu,
-# mmdebstrap and qemu-user, and uv. It downloads about 3 GB.
+# Usage: tests/aarch64.sh [pytest's arguments]. Needs Debian's cmake, g++-aarch64-linux-gnu and
+# qemu-user; uv; and micromamba, which brings Python for Arm. It downloads about 3 GB.
 set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$(realpath "$(dirname "$0")/..")
 cd "$work"
 
-mmdebstrap --quiet --variant=extract --arch=arm64 --include=python3,libpython3-dev,libstdc++6 \
-  bookworm system
-uv pip install --quiet --target site --python-platform aarch64-manylinux_2_28 --python-version 3.11 \
-  torch==2.11.0 numpy pybind11 nlohmann-json pytest pytest-xdist hypothesis pywavelets safetensors
+version=$(<"$root/.python-version")
+micromamba create --quiet --yes --prefix "$work/system" --platform linux-aarch64 --no-pyc \
+  --channel conda-forge "python=$version"
+uv pip install --quiet --target site --python-platform aarch64-manylinux_2_28 \
+  --python-version "$version" \
+  torch numpy pybind11 nlohmann-json pytest pytest-xdist hypothesis pywavelets safetensors
 cat >python <<END
 #!/bin/sh
-export PYTHONEXECUTABLE="$work/python" PYTHONHOME="$work/system/usr"
-exec qemu-aarch64 -cpu cortex-a76 -L "$work/system" "$work/system/usr/bin/python3.11" "\$@"
+export PYTHONEXECUTABLE="$work/python" PYTHONHOME="$work/system"
+exec qemu-aarch64 -cpu cortex-a76 -L /usr/aarch64-linux-gnu "$work/system/bin/python$version" "\$@"
 END
 chmod +x python
 
 cmake -S "$root" -B build --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DCMAKE_UNITY_BUILD=ON \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DUWK_NVCC=OFF -DUWK_PYTHON=ON \
-  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $work/system/usr/include" \
-  -DPython_EXECUTABLE="$work/python" -DPython_INCLUDE_DIR="$work/system/usr/include/python3.11" \
+  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+  -DPython_EXECUTABLE="$work/python" -DPython_INCLUDE_DIR="$work/system/include/python$version" \
   -DCMAKE_PREFIX_PATH="$work/site" -Dpybind11_DIR="$work/site/pybind11/share/cmake/pybind11"
 cmake --build build --parallel "$(nproc)"
 cmake --install build --prefix site

@@ -6,11 +6,12 @@ set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$(realpath "$(dirname "$0")/..")
+python=$(cd "$root" && "python$(<.python-version)" -c 'import sys; print(sys.executable)')
 cd "$work"
 
 git clone --quiet "$root" clone
 awk '/^```python/ { on = 1; next } /^```/ { on = 0 } on' clone/README.md >example.py
-python3 -m venv tools
+"$python" -m venv tools
 tools/bin/pip install --quiet build mypy
 tools/bin/python -m build --outdir dist clone >build.log # the wheel is built from the sdist
 tools/bin/pip wheel --quiet --no-deps --wheel-dir runtime clone/runtime
@@ -19,7 +20,7 @@ rm -rf clone
 fresh() {
   echo "== $*"
   rm -rf venv runs
-  python3 -m venv venv
+  "$python" -m venv venv
   venv/bin/pip install --quiet "$@"
 }
 

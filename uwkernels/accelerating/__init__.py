@@ -1,7 +1,5 @@
 """`accelerate`: our kernels inside a model that was written for other libraries."""
 
-from typing import TypeVar
-
 from torch import nn
 
 from uwkernels.accelerating.declaring import declare
@@ -12,10 +10,8 @@ from uwkernels.accelerating.survey import survey
 
 __all__ = ["accelerate", "acceleration_report", "declare", "restore"]
 
-Model = TypeVar("Model", bound=nn.Module)
 
-
-def accelerate(model: Model) -> Model:
+def accelerate[Model: nn.Module](model: Model) -> Model:
     """Give the layers of `model` our kernels, in place, and return it.
 
     Its modules, their types, parameters, hooks and state dict stay what they were.
@@ -35,7 +31,7 @@ def swap_layers(model: nn.Module) -> None:
             kind(module).attach()
 
 
-def restore(model: Model) -> Model:
+def restore[Model: nn.Module](model: Model) -> Model:
     """Undo `accelerate`, in place, and return the model. Its weights and potentials stay."""
     _check("restore", model)
     for module in model.modules():

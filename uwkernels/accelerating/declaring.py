@@ -1,7 +1,7 @@
 """Hand-written neurons that are declared to equal one of ours, which is verified before use."""
 
 import copy
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,14 +11,12 @@ from uwkernels.backends import backend
 from uwkernels.nn.hooks import is_watched
 from uwkernels.nn.neuron import Neuron
 
-Model = TypeVar("Model", bound=nn.Module)
-
 _ATTRIBUTE = "_uwkernels_declaration"
 _TRIAL_ELEMENTS = 20_000  # at least, in up to so many calls:
 _MOST_TRIALS = 50
 
 
-def declare(model: Model, kind: type[nn.Module], neuron: Neuron) -> Model:
+def declare[Model: nn.Module](model: Model, kind: type[nn.Module], neuron: Neuron) -> Model:
     """Say that each module of the class `kind` in `model` equals `neuron`, and return the model.
 
     `accelerate` and `freeze` then run our kernels in its place. They first compare its spikes and

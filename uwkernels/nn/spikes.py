@@ -3,7 +3,6 @@
 from torch import Tensor, nn
 
 from uwkernels import ops
-from uwkernels.ops.packing.channels import Form
 from uwkernels.ops.spike_conv.checks import Size
 
 
@@ -40,7 +39,7 @@ class SpikeLinear(nn.Linear):
 class SpikeDenoiser(nn.Module):
     """`ops.spike_denoise` in evaluation. In training, spikes pass unchanged."""
 
-    def forward(self, spikes: Form) -> Form:
+    def forward[Form: (Tensor, ops.PackedSpikes)](self, spikes: Form) -> Form:
         return spikes if self.training else ops.spike_denoise(spikes)
 
 

@@ -5,14 +5,12 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from operator import or_
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.autograd import profiler
 from torch.nn import Parameter
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _library = torch.library.Library("uwkernels", "DEF")
 _with_gradients: dict[Any, Callable[..., Any]] = {}  # each op as a plain `autograd.Function`
@@ -37,7 +35,7 @@ def without_interception() -> Iterator[None]:
         interception.handler = handler
 
 
-def capturable(function: Function) -> Function:
+def capturable[Function: Callable[..., Any]](function: Function) -> Function:
     """Lets `freeze` record a call of `function` as one step."""
 
     @functools.wraps(function)
@@ -75,7 +73,7 @@ def needs_dispatcher(args: Iterable[Any]) -> bool:
     return bool(keys & ~_PLAIN_KEYS)
 
 
-def operator(function: Function) -> Function:
+def operator[Function: Callable[..., Any]](function: Function) -> Function:
     """Register an annotated function as `torch.ops.uwkernels.<its name>`, which becomes `.op`.
 
     Returns a function of positional arguments that calls it. The dispatcher costs more than a
@@ -102,12 +100,14 @@ def operator(function: Function) -> Function:
     return cast(Function, call)
 
 
-def fake(call: Any) -> Callable[[Function], Function]:
+def fake[Function: Callable[..., Any]](call: Any) -> Callable[[Function], Function]:
     """Register the function that gives the shapes, dtypes and strides of an operator's results."""
     return cast(Callable[[Function], Function], torch.library.register_fake(call.op, lib=_library))
 
 
-def gradient(call: Any, save: Callable[..., None]) -> Callable[[Function], Function]:
+def gradient[Function: Callable[..., Any]](
+    call: Any, save: Callable[..., None]
+) -> Callable[[Function], Function]:
     """Register an operator's backward pass. `save(ctx, inputs, output)` keeps what it needs."""
     op, function = call.op, call.__wrapped__
 

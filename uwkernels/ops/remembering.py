@@ -2,15 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter
 
 from uwkernels.ops.packing.packed import PackedSpikes
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MOST_FORMS = 4096
 _SIMPLE = (type(None), int, float, bool, str)
@@ -30,7 +28,7 @@ def _form(x: Any) -> Any:
     raise RuntimeError
 
 
-def remembered(check: Function) -> Function:
+def remembered[Function: Callable[..., Any]](check: Function) -> Function:
     """For a function of positional arguments that reads no tensor's values, nor its strides."""
     results: dict[Any, Any] = {}
 

@@ -6,9 +6,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
+from typing import Any
 
 # Ctrl-C; systemd, Docker and job schedulers; a terminal or SSH connection that closes.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -51,7 +49,7 @@ class StopRequest:
             finally:
                 self._interruptible = False
 
-    def until_requested(self, items: Iterable[Item]) -> Iterator[Item]:
+    def until_requested[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         """A signal may cut short the wait for an item, but never the caller's work on one."""
         iterator = iter(items)
         while True:

@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-In = TypeVar("In")
-Out = TypeVar("Out")
 
 
-def ahead(
+def ahead[In, Out](
     work: Callable[[In], Out], items: Iterable[In], threads: int
 ) -> Generator[Out, None, None]:
     """`map(work, items)`, in order, with at most two items a thread under way or waiting."""

@@ -141,6 +141,8 @@ def training_batches(
         num_workers=workers,
         pin_memory=pin,
         worker_init_fn=_start_worker,
+        # Forked workers share the cache's memory. Python's default would copy it to each.
+        multiprocessing_context="fork" if workers else None,
     )
     return iter(loader)
 

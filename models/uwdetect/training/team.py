@@ -4,7 +4,6 @@ import atexit
 import os
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
@@ -13,7 +12,6 @@ from uwdetect.networks.devices import choose_device
 from uwkernels.nn import SeBN
 from uwkernels.ops.sebn.synchronized import synchronized_sebn_and_fire
 
-T = TypeVar("T")
 TIMEOUT = timedelta(hours=2)  # the others wait while the leader validates
 
 
@@ -55,7 +53,7 @@ class Team:
             return holds
         return bool(self.total(torch.tensor([int(holds)], device=self.device)))
 
-    def leaders(self, value: T) -> T:
+    def leaders[T](self, value: T) -> T:
         """The leader's `value`, for which the others wait."""
         holder = [value]
         if self.size > 1:

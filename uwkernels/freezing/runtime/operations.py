@@ -17,7 +17,6 @@ from uwkernels.ops.affine import affine
 from uwkernels.ops.checks import check_float, check_required
 from uwkernels.ops.library import capturable
 from uwkernels.ops.neuron.functional import fire_sequence
-from uwkernels.ops.packing.channels import Form
 
 
 class Unmet(ValueError):
@@ -63,7 +62,9 @@ def check_table(table: Tensor, steps: int, channels: int, device: torch.device) 
     check_required("sebn", "weight ([T, C])", table, (rows, channels), device)
 
 
-def regroup(x: Form, axis: int, shape: Sequence[int], new_axis: int) -> Form:
+def regroup[Form: (Tensor, PackedSpikes)](
+    x: Form, axis: int, shape: Sequence[int], new_axis: int
+) -> Form:
     """Reshapes all dimensions but the channels', which moves no data of channels-last maps."""
     others = [*shape[:new_axis], *shape[new_axis + 1 :]]
     if isinstance(x, PackedSpikes):
@@ -85,7 +86,7 @@ def view_of(base: Tensor, shape: Sequence[int], strides: Sequence[int], offset: 
     return base.as_strided(shape, strides, offset)
 
 
-def max_pool(x: Form, size: int, stride: int, padding: int) -> Form:
+def max_pool[Form: (Tensor, PackedSpikes)](x: Form, size: int, stride: int, padding: int) -> Form:
     """On `[T, N, C, H, W]`: floats, or bits, whose maximum is OR."""
     if isinstance(x, PackedSpikes):
         return PackedSpikes(_pool(x.words, size, stride, padding, torch.bitwise_or, 0), x.channels)
@@ -148,7 +149,7 @@ def pointwise(name: str, x: Any, other: Any) -> Tensor | PackedSpikes:
     return PackedSpikes(x.words & other.words, x.channels)
 
 
-def select_step(x: Form, step: int) -> Form:
+def select_step[Form: (Tensor, PackedSpikes)](x: Form, step: int) -> Form:
     """It keeps the time dimension."""
     if isinstance(x, PackedSpikes):
         return PackedSpikes(x.words[step].unsqueeze(0), x.channels)

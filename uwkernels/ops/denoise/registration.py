@@ -9,7 +9,6 @@ from uwkernels.ops.denoise import reference
 from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.library import capturable, fake, operator
 from uwkernels.ops.packing import PackedSpikes, pack_spikes, unpack_spikes
-from uwkernels.ops.packing.channels import Form
 from uwkernels.ops.packing.registration import as_packed, check_binary, check_spikes, unpack
 
 
@@ -28,7 +27,7 @@ def _(words: Tensor, channels: Any) -> Tensor:
 
 
 @capturable
-def spike_denoise(spikes: Form) -> Form:
+def spike_denoise[Form: (Tensor, PackedSpikes)](spikes: Form) -> Form:
     """Fill enclosed zeros and clear lone spikes in each map of `[T, N, C, H, W]`.
 
     Returns the form that it was given, without a gradient.

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,8 +15,6 @@ from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.library import capturable, fake, gradient, operator
 from uwkernels.ops.packing.packed import PackedSpikes, new_edge
 from uwkernels.ops.packing.registration import check_form, pack_spikes, unpack_spikes
-
-Form = TypeVar("Form", Tensor, PackedSpikes)
 
 
 def _unit(sizes: Sequence[int]) -> torch.dtype | None:
@@ -108,7 +106,7 @@ def concat_channels(parts: Sequence[Tensor | PackedSpikes]) -> Any:
 
 
 @capturable
-def split_channels(x: Form, sizes: Sequence[int]) -> list[Form]:
+def split_channels[Form: (Tensor, PackedSpikes)](x: Form, sizes: Sequence[int]) -> list[Form]:
     """Cut a tensor, or packed spikes, of shape `[T, N, C, ...]` into parts of these widths."""
     check_form("split_channels", x)
     check_list("split_channels", "sizes", sizes)

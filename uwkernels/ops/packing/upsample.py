@@ -5,7 +5,6 @@ from torch import Tensor
 from uwkernels.ops.checks import as_size
 from uwkernels.ops.layout import is_channels_last
 from uwkernels.ops.library import capturable
-from uwkernels.ops.packing.channels import Form
 from uwkernels.ops.packing.packed import PackedSpikes
 from uwkernels.ops.packing.registration import check_form
 
@@ -23,7 +22,7 @@ def _repeat_channels_last(x: Tensor, factor: int) -> Tensor:
 
 
 @capturable
-def upsample_spikes(x: Form, factor: int) -> Form:
+def upsample_spikes[Form: (Tensor, PackedSpikes)](x: Form, factor: int) -> Form:
     """Repeat each pixel of a tensor, or packed spikes, of shape `[T, N, C, H, W]`."""
     check_form("upsample_spikes", x, maps=True)
     factor = as_size("upsample_spikes", "factor", factor)
