@@ -9,6 +9,7 @@ import uwkernels
 
 EXAMPLES = int(os.environ.get("UWK_EXAMPLES", 15))  # of each property
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="needs TorchScript")
 
 # The error of one rounding to each dtype, with room for a few float32 roundings before it.
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}

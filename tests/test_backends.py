@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import uwkernels
-from battery import eighths, laid_out, needs_gpu, random_spikes
+from battery import eighths, laid_out, needs_gpu, needs_torchscript, random_spikes
 from uwkernels import nn, ops, selfcheck
 from uwkernels.backends import uses_reference
 from uwkernels.ops import cuda
@@ -60,7 +60,7 @@ def test_forward_mode_derivatives_are_not_dropped():
     )
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore")
 def test_a_torchscript_trace_never_holds_a_kernel():
     model, x = torch.nn.Sequential(nn.IF(), nn.SpikeConv2d(8, 4, 3)), eighths(2, 1, 8, 5, 5)

@@ -31,8 +31,10 @@ class Sequence(torch.nn.Sequential):
 
 
 def theirs():
+    # A bias before a norm has no true gradient in training, only rounding, which is no test.
     return multi_step(
-        layer.Conv2d(4, 8, 3, padding=1), layer.BatchNorm2d(8), neuron.LIFNode(v_threshold=0.25),
+        layer.Conv2d(4, 8, 3, padding=1, bias=False), layer.BatchNorm2d(8),
+        neuron.LIFNode(v_threshold=0.25),
         layer.Conv2d(8, 8, 3), neuron.ParametricLIFNode(v_threshold=0.125), layer.MaxPool2d(2),
         layer.Conv2d(8, 4, 1),
     )  # fmt: skip

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn as tnn
 
-from battery import eighths
+from battery import eighths, needs_torchscript
 from jelly import from_rest, neuron
 from programs import assert_equal, sources
 from random_models import Block, Gate, Keeping, conv, each_step
@@ -128,9 +128,9 @@ class Cached(tnn.Module):
     "part",
     [
         ThroughNumpy,
-        Scripted,
+        pytest.param(Scripted, marks=needs_torchscript),
         Cached,
-        lambda: torch.jit.script(tnn.Sequential(tnn.ReLU())),
+        pytest.param(lambda: torch.jit.script(tnn.Sequential(tnn.ReLU())), marks=needs_torchscript),
         lambda: torch.compile(tnn.ReLU(), backend="eager"),
     ],
 )

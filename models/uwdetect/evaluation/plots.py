@@ -116,7 +116,7 @@ def _confidence_histogram(metrics: "Metrics") -> Figure:
     for verdict, label, colour in ((WRONG, "wrong", "C1"), (RIGHT, "right", "C0")):
         counts, edges = np.histogram(scores[verdicts == verdict], 40, (0, 1))
         axes.stairs(counts, edges, fill=True, alpha=0.6, color=colour, label=label)
-        most = max(most, counts.max())
+        most = max(most, int(counts.max()))
     axes.axvline(metrics.confidence, color="black", linestyle=":", label="highest mean F1")
     axes.set(xlim=(0, 1), ylim=(0.7, 2 * most), yscale="log", xlabel="confidence")
     axes.set(ylabel="detections", title="Confidence of right and wrong detections, at IoU 0.5")

@@ -20,7 +20,7 @@ def draw_worst(
     """A row for each: the truth on the left and the detections on the right, with the mistakes in
     a colour of their own."""
     order = np.argsort([-_mistakes(image, confidence) for image in images], kind="stable")
-    return np.vstack([_row(images[i], paths[i], names, confidence) for i in order[:WORST]])
+    return np.vstack([_row(images[i], paths[i], names, confidence) for i in order[:WORST].tolist()])
 
 
 def _mistakes(image: Matched, confidence: float) -> int:

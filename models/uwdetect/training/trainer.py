@@ -32,7 +32,6 @@ class Trainer:
         averaged = state.average.to(self.device).eval()
         self.average = WeightAverage(averaged, self.network, self.config.ema)
         self.weights = [weight for weight in self.network.parameters() if weight.requires_grad]
-        self.optimizer = Optimizer(self.network, self.config, state.optimizer)
         self.steps = state.step
         self.recent: deque[Tensor] = deque(maxlen=SETTLING_BATCHES)
         self.unchecked: list[Tensor] = []
@@ -44,6 +43,7 @@ class Trainer:
         on_gpu, self.amp = self.device.type == "cuda", self.config.amp
         if self.amp is None:
             self.amp = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.optimizer = Optimizer(self.network, self.config, state.optimizer, self.amp)
 
         self.forward: Any = self.network.model
         if self.config.sync_norm and team.size > 1:
