@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uwkernels.nn.norm_silu import norm_silu
+from uwkernels.nn.trained_conv import convolved
 
 
 def norm(channels: int) -> nn.BatchNorm2d:
@@ -20,7 +21,7 @@ class Conv(nn.Module):
         self.norm = norm(cout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return norm_silu(self.conv(x), self.norm)
+        return norm_silu(convolved(x, self.conv), self.norm)
 
 
 class CSP(nn.Module):

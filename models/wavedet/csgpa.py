@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from uwkernels.nn.trained_conv import convolved
+
 
 class CrossSpatialGate(nn.Module):
     """Weights each position by a channel branch and a spatial branch that read each other."""
@@ -22,7 +24,7 @@ class CrossSpatialGate(nn.Module):
         gated = (x * rows * columns).permute(0, 3, 1, 2)
         # A CPU is many times faster at this norm and its gradient with the channels first.
         channel = self.norm(gated.contiguous() if self.training else gated).permute(0, 2, 3, 1)
-        spatial = self.spatial(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        spatial = convolved(x.permute(0, 3, 1, 2), self.spatial).permute(0, 2, 3, 1)
         return x * (_read(channel, spatial) + _read(spatial, channel)).sigmoid()
 
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from uwkernels.nn.trained_conv import convolved
 from wavedet.blocks import norm
 
 
@@ -20,7 +21,7 @@ class RepConv(nn.Module):
         self.norm3, self.norm1, self.norm0 = norm(channels), norm(channels), norm(channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        total = self.norm3(self.conv3(x)) + self.norm1(self.conv1(x)) + self.norm0(x)
+        total = self.norm3(convolved(x, self.conv3)) + self.norm1(self.conv1(x)) + self.norm0(x)
         return F.silu(total, inplace=True)
 
     @torch.no_grad()

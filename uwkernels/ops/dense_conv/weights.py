@@ -17,13 +17,24 @@ def repays_winograd(weight: Tensor, stride: int, pixels: int) -> bool:
 def arrange(weight: Tensor, stride: int, pixels: int) -> Tensor:
     """`[taps, out / 16, in, 16]`; or Winograd's 36 points, if so many output pixels repay them."""
     if repays_winograd(weight, stride, pixels):
-        return to_winograd_points(_in_bands(weight).double()).to(weight.dtype)
+        return as_points(weight.double()).to(weight.dtype)
     return _in_bands(weight)
+
+
+def as_points(weight: Tensor) -> Tensor:
+    """From `[out, in, 3, 3]` to `[36, out / 16, in, 16]`."""
+    return to_winograd_points(_in_bands(weight))
 
 
 def to_winograd_points(taps: Tensor, flipped: bool = False) -> Tensor:
     """From `[9, ...]` to `[36, ...]`."""
     return (_point_matrix(taps.dtype, flipped) @ taps.flatten(1)).unflatten(1, taps.shape[1:])
+
+
+def gradient_of_taps(of_points: Tensor) -> Tensor:
+    """The transpose of `to_winograd_points`: from `[36, ...]` to `[9, ...]`."""
+    matrix = _point_matrix(of_points.dtype, False)
+    return (matrix.T @ of_points.flatten(1)).unflatten(1, of_points.shape[1:])
 
 
 @functools.cache
