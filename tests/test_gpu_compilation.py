@@ -33,7 +33,10 @@ def launched_kernels():
     return set(names) - {"kernel"}
 
 
-@pytest.mark.parametrize("arch", TARGETS)
+# Each takes about a minute. sm_75 has paths of its own, and sm_86 the least memory of the others.
+@pytest.mark.parametrize(
+    "arch", [a if a in (75, 86) else pytest.param(a, marks=pytest.mark.large) for a in TARGETS]
+)
 def test_triton(arch):
     pytest.importorskip("triton")
     limit, dtypes = TARGETS[arch]

@@ -32,7 +32,9 @@ def test_onnx_gives_the_same_detections(trained, scenes, tmp_path):
     runtime = session(path)
     assert tuple(json.loads(runtime.get_modelmeta().custom_metadata_map["names"])) == detector.names
     assert b"uwdetect/" not in path.read_bytes()
-    for result in detector.predict(scenes / "images/val", 0.05, iou=0.5, size=384):
+    for result in detector.predict(
+        scenes / "images/val", 0.05, iou=0.5, size=384, max_detections=300
+    ):
         pixels = result.image.transpose(2, 0, 1)[None] / np.float32(255)
         boxes, scores, labels = runtime.run(None, {"images": pixels})
         assert len(boxes) and labels.tolist() == result.labels.tolist()

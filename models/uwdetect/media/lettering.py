@@ -1,6 +1,7 @@
 """Black text on images, in the font that comes with Matplotlib."""
 
 import functools
+import importlib.util
 import threading
 from pathlib import Path
 
@@ -14,9 +15,11 @@ _font_lock = threading.Lock()  # a FreeType font serves one thread at a time
 
 @functools.cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    import matplotlib  # which takes longer to import than a first detection does
-
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+    # Found without importing Matplotlib, which takes longer than a first detection does.
+    package = importlib.util.find_spec("matplotlib")
+    assert package is not None and package.origin is not None
+    fonts = Path(package.origin).with_name("mpl-data") / "fonts/ttf"
+    return ImageFont.truetype(fonts / "DejaVuSans.ttf", size)
 
 
 @functools.lru_cache(4096)
