@@ -3,6 +3,7 @@ import torch
 
 import uwkernels
 from battery import exact_images, settle
+from programs import layers
 from suyolo import SUYOLO
 from uwkernels import nn
 
@@ -26,6 +27,19 @@ def test_each_channel_is_within_half_a_step_for_each_spike(real_device):
     error = (uwkernels.freeze(model, x, "int8")(x) - model(x)).abs()
     steps = weight.abs().amax((1, 2, 3))[:, None, None] / 127
     assert (error <= model[0](x).sum(2, keepdim=True) * steps / 2 + 1e-7).all()
+
+
+@pytest.mark.parametrize(("size", "filter_dims"), [(3, (2, 3)), (1, (1, 2, 3))])
+def test_int5_keeps_each_filters_sum(size, filter_dims):
+    model = torch.nn.Sequential(nn.IF(), nn.SpikeConv2d(24, 7, size))
+    weight = model[1].weight.detach()
+    (layer,) = (
+        layer
+        for layer in layers(uwkernels.freeze(model, torch.rand(3, 2, 24, 5, 5), "int5"))
+        if layer.weight is not None
+    )
+    errors = layer.weight - 15 * weight / weight.abs().amax((1, 2, 3), keepdim=True)
+    assert errors.sum(filter_dims).abs().max() < 0.501 and errors.abs().max() < 1
 
 
 def test_a_model_without_spike_convolutions_is_refused():

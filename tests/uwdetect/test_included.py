@@ -32,7 +32,8 @@ def test_wavedet_keeps_its_accuracy(shared):
     assert map50(shared, "wavedet-duo") >= 0.6
 
 
-def test_suyolo_keeps_its_accuracy_in_int8_too(shared):
+def test_suyolo_keeps_its_accuracy_in_integers_too(shared):
     exact = map50(shared, "suyolo-uodd")
     assert exact >= 0.35
     assert map50(shared, "suyolo-uodd", "int8") >= exact - 0.005
+    assert map50(shared, "suyolo-uodd", "int5") >= exact - 0.01

@@ -22,9 +22,23 @@ def _rounded(weight: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     step = weight.abs().amax((1, 2, 3)).clamp(min=torch.finfo().tiny) / largest
     if not step.isfinite().all():
         raise ValueError(f"freeze: expected finite weights for {precision}, got NaN or infinity")
-    return (weight / step[:, None, None, None]).round().clamp(-largest, largest).to(
-        torch.int8
-    ), step
+    exact = weight / step[:, None, None, None]
+    integers = _balanced(exact) if precision == "int5" else exact.round()
+    return integers.clamp(-largest, largest).to(torch.int8), step
+
+
+def _balanced(exact: Tensor) -> Tensor:
+    """Rounds so that each filter keeps its sum, or each output if its filters have one tap.
+
+    Neighbouring spikes tend to fire together, and then add up their weights' errors. So the few
+    weights that are nearest to halfway are rounded the other way.
+    """
+    groups = exact.flatten(2 if exact.shape[2:] != (1, 1) else 1)
+    nearest = groups.round()
+    errors = groups - nearest
+    lacking = errors.sum(-1, keepdim=True).round()
+    ranks = (errors * lacking.sign()).argsort(dim=-1, descending=True, stable=True).argsort(-1)
+    return (nearest + lacking.sign() * (ranks < lacking.abs())).view_as(exact)
 
 
 def quantised(
