@@ -29,7 +29,7 @@ def map50(shared, name, precision=None):
 
 def test_wavedet_keeps_its_accuracy(shared):
     assert map50(shared, "wavedet-uodd") >= 0.45
-    assert map50(shared, "wavedet-duo") >= 0.6
+    assert map50(shared, "wavedet-duo") >= 0.64
 
 
 def test_suyolo_keeps_its_accuracy_in_integers_too(shared):
