@@ -1,7 +1,6 @@
 """The included models in every form, and SU-YOLO's denoiser on clean and noisy images.
 
-Usage: python bench/included.py FOLDER, where the folder is called duo or uodd. It prints that data
-set's rows of docs/models.md, and for uodd those of docs/claims.md.
+Usage: python bench/included.py UODD_FOLDER. It prints the tables of docs/models.md and claims.md.
 """
 
 import shutil
@@ -22,8 +21,6 @@ from uwdetect.prediction.sources import prepare_or_raise
 from uwdetect.running.pytorch import as_input
 
 FORMS = [
-    ("wavedet-duo", "unfrozen"),
-    ("wavedet-duo", "fp32"),
     ("suyolo-uodd", "unfrozen"),
     ("suyolo-uodd", "fp32"),
     ("suyolo-uodd", "int8"),
@@ -31,7 +28,6 @@ FORMS = [
     ("wavedet-uodd", "unfrozen"),
     ("wavedet-uodd", "fp32"),
 ]
-YOLO_SIZES = {"duo": (512,), "uodd": (320, 416)}  # those of the included models
 NOISES = {
     "Gaussian, sigma 10": lambda x, random: x + random.normal(0, 10, x.shape),
     "Salt and pepper, 2%": lambda x, random: np.where(
@@ -62,8 +58,6 @@ def forms(data, folder):
         "| Model | Form | mAP50 | mAP50-95 | ms | Firing | mJ, strict | mJ, as the paper counts |"
     )
     for name, form in FORMS:
-        if not name.endswith(f"-{data.name}"):
-            continue
         frozen = form != "unfrozen"
         detector = Detector.load(name, device="cpu", precision=form if frozen else None)
         metrics = detector.val(data, frozen=frozen)
@@ -74,7 +68,7 @@ def forms(data, folder):
     torch.optim.swa_utils.update_bn(images(320), yolo)
     yolo = yolo.eval().fuse(verbose=False).to(memory_format=torch.channels_last)
     yolo.model[-1].training = True  # its head then stops at the raw maps, as ours does
-    for size in YOLO_SIZES[data.name]:
+    for size in (320, 416):
         print(f"| YOLOv8n at {size} px | untrained | | | {costs(yolo, yolo, images(size))} |")
 
 
@@ -105,5 +99,4 @@ def denoisers(data, folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         forms(Path(sys.argv[1]), Path(scratch))
-        if Path(sys.argv[1]).name == "uodd":
-            denoisers(Path(sys.argv[1]), Path(scratch))
+        denoisers(Path(sys.argv[1]), Path(scratch))

@@ -147,9 +147,7 @@ def test_input_gradient_of_large_maps(device, stride, padding):
 @pytest.mark.parametrize(("inputs", "outputs", "groups"), [(16, 16, 1), (64, 136, 1), (20, 20, 20)])
 def test_many_blocks_of_pixels(device, inputs, outputs, groups, rate):
     if outputs > 100 and uwkernels.backends.uses_triton(torch.empty(0)):
-        pytest.skip(
-            "Triton's interpreter takes over a minute; the narrower layers cover its blocks"
-        )
+        pytest.skip("Triton's interpreter takes over a minute for this layer")
     spikes = random_spikes(2, 3, inputs, 17, 23, rate=rate, device=device)
     weight = torch.randn(outputs, inputs // groups, 3, 3).to(device)
     conv = functools.partial(ops.spike_conv2d, padding=1, groups=groups)

@@ -29,6 +29,12 @@ def accepts(x: Tensor, shape: Geometry) -> bool:
     return fits and not uses_reference(x)
 
 
+def as_rows(maps: Tensor) -> Tensor:
+    """`[N, H, W, C]`, copied only if a pixel's channels do not lie together."""
+    rows = maps.permute(0, 2, 3, 1)
+    return rows if rows.stride(3) == 1 else rows.contiguous()
+
+
 def _new_rows(x: Tensor, arranged: Tensor, stride: int) -> Tensor:
     images, _, height, width = x.shape
     size = images, ceil_div(height, stride), ceil_div(width, stride), 16 * arranged.shape[1]
@@ -40,8 +46,7 @@ def dense_conv(x: Tensor, arranged: Tensor, bias: Tensor | None, stride: int, si
     """The result is channels-last."""
     out = _new_rows(x, arranged, stride)
     if out.numel():
-        rows = x.permute(0, 2, 3, 1)
-        rows = rows if rows.stride(3) == 1 else rows.contiguous()
+        rows = as_rows(x)
         size = math.isqrt(arranged.shape[0])
         if size == WINOGRAD_SIDE:
             native().winograd_conv(rows, arranged, bias, silu, out)

@@ -6,17 +6,12 @@ import torch
 from torch import Tensor
 
 from uwkernels.backends import native
-from uwkernels.ops.dense_conv.registration import dense_conv
+from uwkernels.ops.dense_conv.registration import as_rows, dense_conv
 from uwkernels.ops.dense_conv.weights import WINOGRAD_SIDE, as_points, gradient_of_taps
 from uwkernels.ops.library import fake, gradient, operator
 from uwkernels.ops.sizes import ceil_div
 
 PIXELS_A_PART = 512  # at the least, of a weight's gradient: each part has sums of its own to add up
-
-
-def _rows(maps: Tensor) -> Tensor:
-    rows = maps.permute(0, 2, 3, 1)
-    return rows if rows.stride(3) == 1 else rows.contiguous()
 
 
 @operator
@@ -35,7 +30,7 @@ def trained_weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     inputs, outputs = x.shape[1], grad.shape[1]
     parts = min(torch.get_num_threads(), ceil_div(x.numel() // inputs, PIXELS_A_PART))
     sums = x.new_zeros(parts, WINOGRAD_SIDE**2, inputs, outputs)
-    native().winograd_weight_gradient(_rows(x), _rows(grad), sums)
+    native().winograd_weight_gradient(as_rows(x), as_rows(grad), sums)
     taps = gradient_of_taps(sums.sum(0) if parts > 1 else sums[0])
     return taps.permute(2, 1, 0).contiguous().view(outputs, inputs, 3, 3)
 
