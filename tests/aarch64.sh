@@ -14,10 +14,25 @@ micromamba create --quiet --yes --prefix "$work/system" --platform linux-aarch64
 uv pip install --quiet --target site --python-platform aarch64-manylinux_2_28 \
   --python-version "$version" \
   torch numpy pybind11 nlohmann-json pytest pytest-xdist hypothesis pywavelets safetensors
+# QEMU looks for each file under `guest` first. Importing torch crashes on an x86 /proc/cpuinfo.
+mkdir -p guest/proc
+ln -s /usr/aarch64-linux-gnu/lib guest/lib
+for core in $(seq 0 $(($(nproc --all) - 1))); do
+  cat <<END
+processor : $core
+Features : fp asimd asimddp
+CPU implementer : 0x41
+CPU architecture : 8
+CPU variant : 0x4
+CPU part : 0xd0b
+CPU revision : 1
+
+END
+done >guest/proc/cpuinfo
 cat >python <<END
 #!/bin/sh
 export PYTHONEXECUTABLE="$work/python" PYTHONHOME="$work/system"
-exec qemu-aarch64 -cpu cortex-a76 -L /usr/aarch64-linux-gnu "$work/system/bin/python$version" "\$@"
+exec qemu-aarch64 -cpu cortex-a76 -L "$work/guest" "$work/system/bin/python$version" "\$@"
 END
 chmod +x python
 

@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from suyolo.norms import NORMS
 from uwkernels.nn import IF, ILIF, NormFire, SeBN, SpikeConv2d
+from uwkernels.nn.trained_conv import gains_from_trained_conv
+from uwkernels.ops.trained_conv.registration import trained_conv
 
 # A new norm's result reaches an integer neuron's top level at this many standard deviations.
 DEVIATIONS_TO_TOP = 2.5
@@ -15,7 +17,12 @@ class LevelConv2d(nn.Conv2d):
     """`nn.Conv2d` for integer spikes `[T, N, C, H, W]`. `freeze` finds that they are integers."""
 
     def forward(self, spikes: Tensor) -> Tensor:
-        return super().forward(spikes.flatten(0, 1)).unflatten(0, spikes.shape[:2])
+        maps = spikes.flatten(0, 1)
+        if gains_from_trained_conv(maps, self):
+            currents = trained_conv(maps, self.weight, self.bias)
+        else:
+            currents = super().forward(maps)
+        return currents.unflatten(0, spikes.shape[:2])
 
 
 @dataclass(frozen=True)

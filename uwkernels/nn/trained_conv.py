@@ -11,14 +11,19 @@ from uwkernels.ops.trained_conv.registration import trained_conv
 
 
 def convolved(x: Tensor, conv: nn.Conv2d) -> Tensor:
-    """`conv(x)`. Evaluation is left to PyTorch, whose calls `freeze` and exporters know."""
+    """`conv(x)`."""
+    if runs_as(conv, nn.Conv2d) and gains_from_trained_conv(x, conv):
+        return trained_conv(x, conv.weight, conv.bias)
+    return conv(x)
+
+
+def gains_from_trained_conv(x: Tensor, conv: nn.Conv2d) -> bool:
+    """Evaluation is left to PyTorch, whose calls `freeze` and exporters know."""
     is_real = isinstance(x, Tensor)  # and not torch.fx's stand-in
-    if not (is_real and conv.training and runs_as(conv, nn.Conv2d)):
-        return conv(x)
+    if not (is_real and conv.training):
+        return False
     shape = layer_geometry(conv)
     is_float32 = conv.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if shape is None or not (is_float32 and suits(shape) and accepts(x, shape)):
-        return conv(x)
-    if not repays_winograd(conv.weight, shape.stride_h, x.numel() // shape.in_channels):
-        return conv(x)
-    return trained_conv(x, conv.weight, conv.bias)
+        return False
+    return repays_winograd(conv.weight, shape.stride_h, x.numel() // shape.in_channels)

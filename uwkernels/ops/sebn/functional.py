@@ -49,9 +49,9 @@ def _needs_gradient(*operands: Tensor) -> bool:
     return torch.is_grad_enabled() and any(x.requires_grad for x in operands)
 
 
-def _is_bfloat16_maps(x: Tensor, weight: Tensor) -> bool:
-    """SeBN's own CPU kernels would convert those to float32 and back."""
-    return x.dtype == torch.bfloat16 and is_channels_last(x) and supports(x[0], weight)
+def _suits_norm_activation(x: Tensor, weight: Tensor) -> bool:
+    """With no potentials to carry, its kernels are quicker than SeBN's, and they read bfloat16."""
+    return is_channels_last(x) and supports(x[0], weight)
 
 
 def track(statistics: tuple[Tensor | None, Tensor | None], moments: Any, momentum: float) -> None:
@@ -86,7 +86,7 @@ def sebn_and_fire(
     weight = x.new_ones(shape, dtype=wide) if weight is None else _as(weight, wide)
     bias = x.new_zeros(shape, dtype=wide) if bias is None else _as(bias, wide)
     is_one_step = shape[0] * repeat == 1 and rule is not None and shortcut is None and not packed
-    if training and is_one_step and _is_bfloat16_maps(x, weight):
+    if training and is_one_step and _suits_norm_activation(x, weight):
         assert rule is not None
         gain = weight.flatten() * n**-0.5
         y, tables = norm_activation(x.squeeze(0), gain, bias.flatten(), eps, list(rule))
