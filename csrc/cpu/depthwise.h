@@ -7,18 +7,32 @@
 
 namespace uwk::conv {
 
+// A vector of channels, along one row of the input. Outside the image its bits are 0.
+struct RowOfBits {
+  const std::uint8_t* first;
+  u64 width;  // 0 for a row above or below the image
+  i64 pitch;
+  int shift;
+
+  UWK_INLINE Word operator[](i64 x) const {
+    if (u64(x) >= width) return 0;
+    std::conditional_t<kLanes == 16, std::uint16_t, std::uint8_t> part;
+    std::memcpy(&part, first + x * pitch, sizeof part);
+    return kLanes < 8 ? part >> shift : part;
+  }
+};
+
 // Output pixels in one row, at one step.
 struct Stretch {
   const std::uint8_t* image;  // the input's bits
   i64 height, width, pitch;
   i64 top, left, length;  // where the first window starts
 
-  // The lowest bits are those of the vector at `channel`. Outside the image they are 0.
-  UWK_INLINE Word bits(i64 y, i64 x, u64 channel) const {
-    if (u64(y) >= u64(height) || u64(x) >= u64(width)) return 0;
-    std::conditional_t<kLanes == 16, std::uint16_t, std::uint8_t> part;
-    std::memcpy(&part, image + (y * width + x) * pitch + channel / 8, sizeof part);
-    return kLanes < 8 ? part >> channel % 8 : part;
+  // The row that lies so far below the windows' top.
+  UWK_INLINE RowOfBits row(i64 below, u64 channel) const {
+    if (u64(top + below) >= u64(height)) return {};
+    return {image + (top + below) * width * pitch + channel / 8, u64(width), pitch,
+            int(channel % 8)};
   }
 };
 
@@ -42,9 +56,9 @@ UWK_INLINE void for_each_stretch(View<const Word> words, const Geometry& g, i64 
 template <typename See>
 UWK_INLINE void for_each_tap(const Stretch s, const Geometry& g, i64 channel, See see) {
   for (i64 tap = 0, stride = g.stride_w; tap < g.taps(); ++tap) {
-    const i64 y = s.top + tap / g.kernel_w * g.dilation_h;
+    const RowOfBits row = s.row(tap / g.kernel_w * g.dilation_h, channel);
     const i64 x = s.left + tap % g.kernel_w * g.dilation_w;
-    see(tap, [=](i64 p) { return s.bits(y, x + p * stride, channel); });
+    see(tap, [=](i64 p) { return row[x + p * stride]; });
   }
 }
 
@@ -67,11 +81,12 @@ inline void sum_depthwise(const Stretch s, const Geometry& g, i64 channel, const
   Vec filter[3][3], windows[3] = {};
   for (int tap = 0; tap < 9; ++tap) filter[tap / 3][tap % 3] = load(weights + tap * weights_apart);
   const i64 down = g.dilation_h;
+  const RowOfBits input[] = {s.row(0, channel), s.row(down, channel), s.row(2 * down, channel)};
   for (i64 x = 0; x < s.length + 2; ++x) {
     windows[2] = windows[1], windows[1] = windows[0], windows[0] = Vec{};
 #pragma GCC unroll 3
     for (int ky = 0; ky < 3; ++ky) {
-      const Word bits = s.bits(s.top + ky * down, s.left + x, channel);
+      const Word bits = input[ky][s.left + x];
       for (int kx = 0; kx < 3; ++kx) windows[kx] = add_where(bits, windows[kx], filter[ky][kx]);
     }
     if (x >= 2) store(sums + (x - 2) * sums_apart, windows[2]);
@@ -96,11 +111,12 @@ inline void add_depthwise_gradient(const Stretch s, const Geometry& g, i64 chann
     });
   Vec taps[3][3] = {}, rows[3] = {};
   const i64 down = g.dilation_h;
+  const RowOfBits input[] = {s.row(0, channel), s.row(down, channel), s.row(2 * down, channel)};
   for (i64 x = 0; x < s.length + 2; ++x) {
     rows[2] = rows[1], rows[1] = rows[0], rows[0] = x < s.length ? row(x) : Vec{};
 #pragma GCC unroll 3
     for (int ky = 0; ky < 3; ++ky) {
-      const Word bits = s.bits(s.top + ky * down, s.left + x, channel);
+      const Word bits = input[ky][s.left + x];
       for (int kx = 0; kx < 3; ++kx) taps[ky][kx] = add_where(bits, taps[ky][kx], rows[kx]);
     }
   }

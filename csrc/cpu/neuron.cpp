@@ -45,14 +45,18 @@ struct Drive {
     }
   }
 
-  // Calls body(drive, neuron, whether they are the usual ones), which is compiled for each case, so
-  // that the usual one tests less for each vector.
+  // Calls body(drive, neuron, whether it has no tables and resets at once). That is compiled for
+  // each common kind of neuron, which then tests less for each vector.
   template <typename Body>
   UWK_INLINE void specialise(const Neuron& cell, Body body) const {
-    if (cell.is_ordinary() && !thresholds && !leaks)
-      body(without_tables(), cell.as_ordinary(), std::true_type());
-    else
+    if (thresholds || leaks || !(cell.is_ordinary() || cell.is_common_integer()))
       body(*this, cell, std::false_type());
+    else if (cell.is_common_integer())
+      body(without_tables(), cell.as_common_integer(), std::true_type());
+    else if (cell.is_common_leaky())
+      body(without_tables(), cell.as_ordinary().as_common_leaky(), std::true_type());
+    else
+      body(without_tables(), cell.as_ordinary(), std::true_type());
   }
 };
 
@@ -66,7 +70,7 @@ void fire(In x, In v, In scale, In shift, In shortcut, RuleValues rule, In thres
   prefer_huge_pages(potentials);
   Tiles(x.size, channels_last).for_each_run([&](const Run run) {
     any_drive.specialise(
-        any_cell, [&](const Drive& drive, const Neuron cell, auto is_usual) UWK_INLINE_LAMBDA {
+        any_cell, [&](const Drive& drive, const Neuron cell, auto) UWK_INLINE_LAMBDA {
           Vec now[kRunVectors];
           drive.start(run, cell, now);
           for (i64 t = 0; t < steps; ++t) {
@@ -75,7 +79,7 @@ void fire(In x, In v, In scale, In shift, In shortcut, RuleValues rule, In thres
               Word word = 0;
               drive.step(run, cell, t, now, [&](int i, Vec charged, Vec level) {
                 const unsigned bit = i * kLanes;
-                const Word fired = is_usual ? bits_at_least(charged, level)
+                const Word fired = cell.is_ordinary() ? bits_at_least(charged, level)
                                             : bits_at_least(cell.spike(charged, level), splat(1));
                 word = (bit % 32 ? word : 0) | fired << bit % 32;
                 out[bit / 32] = word;

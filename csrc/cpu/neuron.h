@@ -25,6 +25,7 @@ struct Neuron {
   float threshold, rest, tau, levels, alpha, height;
   float leak;  // 1 / tau, or without a tau the decay
   bool strict, soft_reset, decay_input, normalize, detach_reset;
+  bool is_integer, has_tau;
   bool divides;  // by tau, since multiplying by the leak would round otherwise
   ResetTime reset_time;
   Surrogate surrogate;
@@ -42,7 +43,9 @@ struct Neuron {
         decay_input(rule[6]),
         normalize(rule[9]),
         detach_reset(rule[13]),
-        divides(tau != 0 && tau != std::exp2(float(std::ilogb(tau)))),
+        is_integer(levels != 0),
+        has_tau(tau != 0),
+        divides(has_tau && tau != std::exp2(float(std::ilogb(tau)))),
         reset_time(ResetTime(rule[4])),
         surrogate(Surrogate(rule[10])) {}
 
@@ -52,23 +55,41 @@ struct Neuron {
   };
 
   // A kernel that takes one of these copies has no test for what the copy rules out.
-  bool is_ordinary() const { return levels == 0 && !strict && reset_time == kAtOnce; }
+  bool is_ordinary() const { return !is_integer && !strict && reset_time == kAtOnce; }
   UWK_INLINE Neuron as_ordinary() const {
     Neuron ordinary = *this;
-    ordinary.levels = 0, ordinary.reset_time = kAtOnce;
-    ordinary.strict = ordinary.normalize = false;
+    ordinary.reset_time = kAtOnce;
+    ordinary.is_integer = ordinary.strict = ordinary.normalize = false;
     return ordinary;
   }
-  bool is_plain() const { return tau == 0 && leak == 1 && !soft_reset; }
+  bool is_plain() const { return !has_tau && leak == 1 && !soft_reset; }
   UWK_INLINE Neuron as_plain() const {
     Neuron plain = *this;
-    plain.tau = 0, plain.leak = 1, plain.soft_reset = false;
+    plain.leak = 1, plain.has_tau = plain.soft_reset = false;
     return plain;
+  }
+  // The LIF that most models have: the input leaks too, by a power of 2, and the reset is hard.
+  bool is_common_leaky() const { return has_tau && decay_input && !divides && !soft_reset; }
+  UWK_INLINE Neuron as_common_leaky() const {
+    Neuron leaky = *this;
+    leaky.has_tau = leaky.decay_input = true, leaky.divides = leaky.soft_reset = false;
+    return leaky;
+  }
+  // The integer neuron that most models have, which needs no division by its threshold.
+  bool is_common_integer() const {
+    return is_integer && threshold == 1 && reset_time == kAtOnce && soft_reset && detach_reset &&
+           !has_tau;
+  }
+  UWK_INLINE Neuron as_common_integer() const {
+    Neuron integer = *this;
+    integer.threshold = 1, integer.reset_time = kAtOnce, integer.has_tau = false;
+    integer.is_integer = integer.soft_reset = integer.detach_reset = true;
+    return integer;
   }
 
   // 0 or 1, or an integer up to `levels`.
   UWK_INLINE Vec spike(Vec v, Vec level) const {
-    if (levels != 0) return round_half_to_even(clamp(v / level, 0, levels));
+    if (is_integer) return round_half_to_even(clamp(v / level, 0, levels));
     return fires(v, level) ? splat(1) : Vec{};
   }
   UWK_INLINE Vec output(Vec spike) const { return normalize ? spike / levels : spike; }
@@ -87,7 +108,7 @@ struct Neuron {
 
   UWK_INLINE Vec discharge(Vec charged, Vec level) const {
     if (reset_time != kAtOnce) return charged;
-    if (levels != 0) return charged - spike(charged, level) * level;
+    if (is_integer) return charged - spike(charged, level) * level;
     // Times 0, so that an infinite potential becomes NaN as in the reference.
     const Vec after = soft_reset ? charged - level : fma(charged, Vec{}, splat(rest));
     return fires(charged, level) ? after : charged;
@@ -113,15 +134,15 @@ struct Neuron {
         grad_v *= 1 - fired;
     }
     const Vec through_spike = grad_spike * slope(charged, level), grad = through_spike + grad_v;
-    grads.threshold -= levels != 0 ? through_spike * charged / level : through_spike;
+    grads.threshold -= is_integer ? through_spike * charged / level : through_spike;
 
     Vec kept = splat(1);  // of the potential before the step
     if (reset_time == kAtTheNextStep && soft_reset) grads.threshold -= spike(before, level) * grad;
     if (reset_time == kAtTheNextStep && !soft_reset) kept -= spike(before, level);
     const Vec leaked = grad * lanes.leak, above_rest = before * kept - rest;
-    grad_v = kept * (tau == 0 ? leaked : grad - leaked);
-    grads.current = tau != 0 && decay_input ? leaked : grad;
-    grads.leak = grad * (tau == 0      ? before * kept
+    grad_v = kept * (!has_tau ? leaked : grad - leaked);
+    grads.current = has_tau && decay_input ? leaked : grad;
+    grads.leak = grad * (!has_tau      ? before * kept
                          : decay_input ? current - above_rest
                                        : -above_rest);
     return grads;
@@ -138,7 +159,7 @@ struct Neuron {
   }
 
   UWK_INLINE Vec leak_and_add(Vec v, Vec current, Vec leaks) const {
-    if (tau == 0) return v * leaks + current;
+    if (!has_tau) return v * leaks + current;
     const Vec gap = decay_input ? current - (v - rest) : v - rest;
     const Vec part = divides ? gap / tau : gap * leaks;
     return decay_input ? v + part : v - part + current;
@@ -146,7 +167,7 @@ struct Neuron {
 
   // The spike's derivative in the potential.
   UWK_INLINE Vec slope(Vec v, Vec level) const {
-    if (levels != 0) {
+    if (is_integer) {
       const Vec scaled = v / level;
       return ((scaled >= 0) & (scaled <= levels)) ? 1 / level : Vec{};
     }

@@ -48,20 +48,22 @@ struct SiLU {
 };
 
 // A neuron's one step from rest.
+template <bool kIsCommonInteger>
 struct OneStep {
-  Neuron cell;
+  Neuron given;
 
-  UWK_INLINE Neuron::Lanes lanes() const { return {splat(cell.threshold), splat(cell.leak)}; }
+  UWK_INLINE Neuron cell() const { return kIsCommonInteger ? given.as_common_integer() : given; }
+  UWK_INLINE Neuron::Lanes lanes() const { return {splat(cell().threshold), splat(given.leak)}; }
   UWK_INLINE Vec charged(Vec x) const {
-    Vec v = splat(cell.rest);
-    return cell.step(v, x, lanes());
+    Vec v = splat(given.rest);
+    return cell().step(v, x, lanes());
   }
   UWK_INLINE Vec forward(Vec x) const {
-    return cell.output(cell.spike(charged(x), lanes().threshold));
+    return cell().output(cell().spike(charged(x), lanes().threshold));
   }
   UWK_INLINE Vec backward(Vec x, Vec grad) const {
     Vec grad_v{};
-    return cell.backward(splat(cell.rest), x, charged(x), lanes(), grad, grad_v).current;
+    return cell().backward(splat(given.rest), x, charged(x), lanes(), grad, grad_v).current;
   }
 };
 
@@ -69,7 +71,9 @@ using Rule = std::optional<RuleValues>;  // none stands for SiLU
 
 template <typename Body>
 void with_activation(const Rule& rule, Body body) {
-  rule ? body(OneStep{Neuron(*rule)}) : body(SiLU{});
+  if (!rule) return body(SiLU{});
+  const Neuron cell(*rule);
+  cell.is_common_integer() ? body(OneStep<true>{cell}) : body(OneStep<false>{cell});
 }
 
 constexpr i64 kParts = 64;

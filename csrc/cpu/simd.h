@@ -130,16 +130,6 @@ UWK_INLINE ShortVec load_shorts(const std::int8_t* from) {
   return __builtin_convertvector(narrow, ShortVec);
 }
 
-// a + b in the lanes whose bit is set, and a in the others.
-UWK_INLINE Vec add_where(std::uint32_t bits, Vec a, Vec b) {
-#if defined(__AVX512F__)
-  return _mm512_mask_add_ps(a, bits, a, b);
-#else
-  const IntVec lanes = 1 << lane_index();
-  return a + Vec(IntVec(b) & ((lanes & int(bits)) == lanes));
-#endif
-}
-
 // a * b + c, in one rounding where the hardware can.
 UWK_INLINE Vec fma(Vec a, Vec b, Vec c) {
 #if defined(__AVX512F__)
@@ -150,6 +140,30 @@ UWK_INLINE Vec fma(Vec a, Vec b, Vec c) {
   return vfmaq_f32(c, a, b);
 #else
   return a * b + c;
+#endif
+}
+
+// For each pattern of bits, its lanes as all zeros or all ones. One load is quicker than spreading
+// the bits.
+template <int kBits>
+struct alignas(64) LaneMasks {
+  std::int32_t lanes[1 << kBits][kBits] = {};
+
+  constexpr LaneMasks() {
+    for (int bits = 0; bits < 1 << kBits; ++bits)
+      for (int lane = 0; lane < kBits; ++lane) lanes[bits][lane] = -(bits >> lane & 1);
+  }
+};
+
+// a + b in the lanes whose bit is set, and a in the others.
+UWK_INLINE Vec add_where(std::uint32_t bits, Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return _mm512_mask_add_ps(a, bits, a, b);
+#else
+  static constexpr LaneMasks<kLanes> kMasks;
+  IntVec mask;
+  std::memcpy(&mask, kMasks.lanes[bits % (1 << kLanes)], sizeof mask);
+  return a + Vec(IntVec(b) & mask);
 #endif
 }
 

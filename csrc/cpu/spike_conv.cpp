@@ -7,6 +7,9 @@ namespace uwk::conv {
 
 // What turns sums into currents.
 struct Epilogue {
+  // Pixels that are taken at a time: few, so that memory is still crossed in order.
+  static constexpr i64 kTogether = 32;
+
   In scale, shift, shortcut;
 
   // Calls take(pixel, channel, lanes, current) for a block's vectors at step t.
@@ -14,7 +17,6 @@ struct Epilogue {
   UWK_INLINE void currents(const Block block, i64 t, Take take) const {
     const i64 stride = shortcut ? shortcut.size[4] : 0;
     const float* added = shortcut ? shortcut.at(t) + block.first_pixel * stride : nullptr;
-    constexpr i64 kTogether = 32;  // pixels: few, so that memory is still crossed in order
     for (i64 first = 0; first < block.pixels; first += kTogether)
       for (i64 c = 0; c < block.channels; c += kLanes) {
         const i64 channel = block.first_channel + c,
@@ -43,10 +45,12 @@ void convolve(Digits x, In floats, View<const std::int8_t> integers, GeometryVal
     for (i64 t = 0; t < conv.steps(); ++t) {
       if (channels_last) {
         float* to = out.at(t, 0, block.first_pixel, block.first_channel);
-        epilogue.currents(block, t,
-                          [=, stride = out.size[3]](i64 p, i64 c, i64 lanes, Vec current) {
-                            store(to + p * stride + c, current, lanes);
-                          });
+        const i64 stride = out.size[3];
+        epilogue.currents(block, t, [=](i64 p, i64 c, i64 lanes, Vec current) {
+          // These stores go down columns, which the CPU does not fetch ahead of by itself.
+          __builtin_prefetch(to + (p + 2 * Epilogue::kTogether) * stride + c, 1, 2);
+          store(to + p * stride + c, current, lanes);
+        });
         continue;
       }
       epilogue.currents(

@@ -63,9 +63,9 @@ void transposed_conv(In grad, In weights, conv::GeometryValues geometry, View<fl
         const i64 area = phase.rows * phase.columns, taps = phase.taps.size();
         const i64 count = std::min({first + kBlock, end, out.size[0] * area}) - first;
         float* targets[kBlock];
+        if (count <= 0) continue;
+        i64 image = first / area, y = first % area / phase.columns, x = first % phase.columns;
         for (i64 p = 0; p < count; ++p) {
-          const i64 image = (first + p) / area, place = (first + p) % area;
-          const i64 y = place / phase.columns, x = place % phase.columns;
           targets[p] = out.at(image, phase.top + y * g.stride_h, phase.left + x * g.stride_w);
           for (i64 tap = 0; tap < taps; ++tap) {
             const i64 i = y + phase.down[tap], j = x + phase.across[tap];
@@ -73,6 +73,8 @@ void transposed_conv(In grad, In weights, conv::GeometryValues geometry, View<fl
             rows[(p / kRows * taps + tap) * kRows + p % kRows] =
                 inside ? grad.at(image, i, j) : zeros.data();
           }
+          if (++x == phase.columns) x = 0, ++y;
+          if (y == phase.rows) y = 0, ++image;
         }
         for (i64 channel = 0; channel < inputs; channel += band) {
           const i64 vectors = ceil_div(std::min(band, inputs - channel), kLanes);

@@ -303,13 +303,15 @@ class Detector:
         conf: float = 0.5,
         *,
         size: int | None = None,
+        classes: Classes = None,
         out: StrPath = "runs/complete",
     ) -> Path:
         """Copies a data set to a new folder, and adds its detections to the training labels that
-        lack them. Returns the folder."""
+        lack them; or only those of some `classes`. Returns the folder."""
         from uwdetect.data.completing import complete
 
-        options, runner = DetectOptions(size=self._size_or_own(size), conf=conf), self.runner()
+        labels, runner = labels_of(classes, self.names), self.runner()
+        options = DetectOptions(size=self._size_or_own(size), conf=conf, labels=labels)
         return complete(
             data, self.names, lambda paths: detect(runner, self.names, paths, options), out
         )

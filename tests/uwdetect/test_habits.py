@@ -169,3 +169,5 @@ def test_completing_adds_only_what_training_labels_lack(detector, tmp_path):
     assert train.labels.tolist() == [1, 1] and val.labels.tolist() == [1]
     np.testing.assert_allclose(train.boxes[1], BOXES[1], atol=0.01)
     assert "1 training boxes are model-labelled" in (folder / "data.yaml").read_text()
+    folder = detector.complete(tmp_path / "set", classes=0, out=tmp_path / "of another class")
+    assert load_dataset(folder, "train")[0].labels.tolist() == [1]

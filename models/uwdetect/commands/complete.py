@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from uwdetect.commands.options import AnyModel, Data, Device, Out, Size
+from uwdetect.commands.options import AnyModel, Classes, Data, Device, Out, Size, class_list
 from uwdetect.common.terminal import stdout
 
 
@@ -15,6 +15,7 @@ def complete(
     out: Out = Path("runs/complete"),
     conf: Annotated[float, Option(help="The lowest score at which a box is added.")] = 0.5,
     size: Size = None,
+    classes: Classes = None,
     device: Device = None,
 ) -> None:
     """Add the boxes that training labels miss.
@@ -24,5 +25,7 @@ def complete(
     """
     from uwdetect.detector import Detector
 
-    folder = Detector.load(model, device=device).complete(data, conf, size=size, out=out)
+    detector = Detector.load(model, device=device)
+    wanted = class_list(classes, detector.names)
+    folder = detector.complete(data, conf, size=size, classes=wanted, out=out)
     stdout.print(f"the completed data set is in {folder}")

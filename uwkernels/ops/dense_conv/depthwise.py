@@ -19,8 +19,12 @@ def beats_pytorch(shape: Geometry) -> bool:
     return has_kernel(shape) and shape.taps > 9
 
 
+def serves(x: Tensor, shape: Geometry) -> bool:
+    return x.is_cpu and x.dtype == torch.float32 and has_kernel(shape) and has_wide_vectors()
+
+
 def suits(x: Tensor, shape: Geometry) -> bool:
-    return x.is_cpu and x.dtype == torch.float32 and beats_pytorch(shape) and has_wide_vectors()
+    return beats_pytorch(shape) and serves(x, shape)
 
 
 def arrange(weight: Tensor) -> Tensor:

@@ -6,14 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uwkernels.backends import kernels
+from uwkernels.backends import kernels, native
 from uwkernels.ops.dense_conv import depthwise
 from uwkernels.ops.geometry import Geometry, own_blocks
-from uwkernels.ops.layout import as_grid, as_images, in_layout, is_channels_last, new_steps
+from uwkernels.ops.layout import as_images, in_layout, is_channels_last, new_steps
 from uwkernels.ops.library import fake, operator
 from uwkernels.ops.packing.packed import logical_shape
 from uwkernels.ops.packing.registration import unpack
-from uwkernels.ops.sebn.cpu import gradient_sums
 from uwkernels.ops.spike_conv import cpu_transposed
 
 
@@ -55,7 +54,7 @@ def conv_input_gradient(
     if channels_last and cpu_transposed.suits(grad, Geometry(*geometry)):
         cpu_transposed.input_gradient(grad, weight, Geometry(*geometry), template)
         return template
-    if channels_last and len(weight) == 1 and depthwise.suits(grad, Geometry(*geometry)):
+    if channels_last and len(weight) == 1 and depthwise.serves(grad, Geometry(*geometry)):
         depthwise.input_gradient(
             as_images(grad), weight[0], Geometry(*geometry), as_images(template)
         )
@@ -100,13 +99,14 @@ def _(grad: Any, words: Any, weight: Tensor, geometry: Any) -> Tensor:
 
 @operator
 def conv_bias_gradient(grad: Tensor) -> Tensor:
-    """Float32 `[T, C]`. On a CPU, SeBN's kernel sums channels-last maps faster than PyTorch's."""
+    """Float32 `[T, C]`."""
     if not (
         grad.is_cpu and grad.dtype == torch.float32 and grad.numel() and is_channels_last(grad)
     ):
         return grad.sum((1, 3, 4), dtype=torch.float32).contiguous()
-    grid = as_grid(grad, True)
-    return gradient_sums(grid, grid, True)[0, :, 0].clone()
+    sums = grad.new_empty(grad.shape[0], grad.shape[2])
+    native().channel_sums(grad.movedim(2, -1).contiguous(), sums)
+    return sums
 
 
 @fake(conv_bias_gradient)

@@ -11,8 +11,10 @@ from uwkernels.ops.transposing import made_contiguous
 
 
 def suits(grad: Tensor, shape: Geometry) -> bool:
-    """PyTorch's kernels are the faster in bfloat16, and where many of our taps would meet no
-    output, as on small maps without padding."""
+    """PyTorch's kernels are the faster in bfloat16, for a few channels, and where many of our taps
+    would meet no output, as on small maps without padding."""
+    if shape.in_channels < 8:
+        return False
     height, width = grad.shape[3:]
     rims = shape.kernel_h - 1 - 2 * shape.pad_h, shape.kernel_w - 1 - 2 * shape.pad_w
     if (height + rims[0] / shape.stride_h) * (
