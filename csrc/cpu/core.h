@@ -52,7 +52,8 @@ void encode(In x, In weights, conv::GeometryValues geometry, In scale, In shift,
 void direct_conv(In x, In weights, In bias, conv::GeometryValues geometry, bool activate,
                  View<float> out);
 void float_conv(In x, In weights, conv::GeometryValues geometry, Currents currents);
-void byte_conv(In x, In weights, conv::GeometryValues geometry, Currents currents);
+void byte_conv(In x, In weights, conv::GeometryValues geometry, i64 largest_product,
+               Currents currents);
 bool has_depthwise_kernel(const conv::Geometry& shape);
 void depthwise_conv(In x, In weights, i64 padding, float most, Currents currents);
 void depthwise_conv_gradient(In x, In grad, i64 padding, View<float> partial);

@@ -28,23 +28,45 @@ struct Product {
   i64 first_tap, taps, first_output;
   float* result;
   const i64* tap_list = nullptr;  // if the taps are not consecutive
+  i64 run = 0;  // for bytes: the products of so many floats' places fit in 16 bits
 };
 
 template <Operands kOperands, int kVectors>
 void multiply_band(const Product& p) {
+  constexpr bool kInRuns = kOperands == kBytes && kSumsBytesInHalves;
+  constexpr int kSums = kRows * kVectors;
   const i64 channels = p.weights.size[2];
-  Vec sums[kRows * kVectors] = {};
-  for (i64 tap = 0; tap < p.taps; ++tap) {
-    const float* const* rows = p.rows + tap * kRows;
-    const float* columns[kVectors];
+  const auto place_of = [result = p.result](int i) {
+    return result + (i / kVectors * kBand + i % kVectors) * kLanes;
+  };
+  Vec sums[kSums] = {};
+  const auto put_sums = [&]() UWK_INLINE_LAMBDA {
+    UWK_UNROLL
+    for (int i = 0; i < kSums; ++i) store(place_of(i), sums[i]);
+  };
+  const auto end_run = [&]() UWK_INLINE_LAMBDA {
+    UWK_UNROLL
+    for (int i = 0; i < kSums; ++i) {
+      store(place_of(i), Vec(IntVec(load(place_of(i))) + joined_halves(IntVec(sums[i]))));
+      sums[i] = Vec{};
+    }
+  };
+  if (kInRuns) put_sums();
+
+  for (i64 tap = 0, room = p.run; tap < p.taps; ++tap) {
+    const float *rows[kRows], *columns[kVectors];
+    UWK_UNROLL
+    for (int r = 0; r < kRows; ++r) rows[r] = p.rows[tap * kRows + r];
     for (int v = 0; v < kVectors; ++v) {
       const std::uint64_t output = p.first_output + v * kLanes;
       columns[v] =
           p.weights.at(p.tap_list ? p.tap_list[tap] : p.first_tap + tap, output / 16) + output % 16;
     }
     for (i64 c = 0; c < channels; ++c) {
-#pragma GCC unroll 24
-      for (int i = 0; i < kRows * kVectors; ++i) {
+      if (kInRuns && room-- == 0) [[unlikely]]
+        end_run(), room = p.run - 1;
+      UWK_UNROLL
+      for (int i = 0; i < kSums; ++i) {
         const Vec weights = load(columns[i % kVectors] + 16 * c);
         if constexpr (kOperands == kFloats) {
           sums[i] = fma(splat(rows[i / kVectors][c]), weights, sums[i]);
@@ -56,10 +78,7 @@ void multiply_band(const Product& p) {
       }
     }
   }
-  float* const result = p.result;
-#pragma GCC unroll 24
-  for (int i = 0; i < kRows * kVectors; ++i)
-    store(result + (i / kVectors * kBand + i % kVectors) * kLanes, sums[i]);
+  kInRuns ? end_run() : put_sums();
 }
 
 template <Operands kOperands = kFloats>

@@ -131,10 +131,9 @@ void depthwise_conv(In x, In weights, i64 padding, float most, const Currents cu
         };
         parts.for_each_row<K>(task, most, kNothing, filter, [&](i64 row, Parts::Spare sums) {
           const i64 pixel = (task.image * parts.height + row) * parts.width + task.left;
-          const Currents::Step step = currents.step_of(pixel);
-          for (i64 i = 0; i < task.columns; ++i)
-            for (int v = 0; v < task.vectors(); ++v)
-              step.put(pixel + i, task.channel + v * kLanes, sums[v][i]);
+          for (int v = 0; v < task.vectors(); ++v)
+            currents.put(pixel, task.columns, task.channel + v * kLanes,
+                         [row = sums[v]](i64 i) { return row[i]; });
         });
       }
     });

@@ -183,32 +183,57 @@ UWK_INLINE IntVec whole_numbers(Vec x, float most) {
   return IntVec((x < most ? x : splat(most)) + 8388608.f) & 0xffff;
 }
 
-// The low bytes of the first `count` lanes (all of them, if there are fewer).
-UWK_INLINE void store_low_bytes(std::uint8_t* to, IntVec value, std::int64_t count) {
+// The first `count` lanes (all of them, if there are fewer), which hold 0 to 255, as bytes.
+UWK_INLINE void store_as_bytes(std::uint8_t* to, IntVec value, std::int64_t count) {
+  // GCC 12 narrows lane by lane, unless one instruction does it.
   using Narrow = std::uint8_t __attribute__((vector_size(kLanes)));
+#if defined(__AVX512F__)
   const Narrow bytes = __builtin_convertvector(value, Narrow);
+#elif defined(__AVX2__)
+  const __m128i shorts = _mm_packus_epi32(_mm256_castsi256_si128(__m256i(value)),
+                                          _mm256_extracti128_si256(__m256i(value), 1));
+  const Narrow bytes = Narrow(_mm_cvtsi128_si64(_mm_packus_epi16(shorts, shorts)));
+#elif defined(__aarch64__)
+  const int16x4_t shorts = vmovn_s32(value);
+  const Narrow bytes = Narrow(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(shorts, shorts)))[0]);
+#else
+  const Narrow bytes = __builtin_convertvector(value, Narrow);
+#endif
   if (count >= kLanes) [[likely]]
     std::memcpy(to, &bytes, kLanes);
   else
     std::memcpy(to, &bytes, count);
 }
 
+// Without an instruction for dot products of bytes, widening each product would take as long as
+// making it. A lane of sums is then two 16-bit halves, until `joined_halves` adds those up.
+#if defined(__AVX512VNNI__)
+constexpr bool kSumsBytesInHalves = false;
+#else
+constexpr bool kSumsBytesInHalves = true;
+#endif
+
 // Adds to each lane the products of four bytes from 0 to 127 with four signed ones.
 UWK_INLINE IntVec add_byte_products(IntVec sums, IntVec small, IntVec signed_bytes) {
 #if defined(__AVX512VNNI__)
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(small), "v"(signed_bytes));  // GCC would copy sums
   return sums;
-#elif defined(__AVX512F__)
-  const __m512i pairs = _mm512_maddubs_epi16(__m512i(small), __m512i(signed_bytes));
-  return sums + IntVec(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+#else
+#if defined(__AVX512F__)
+  const ShortVec pairs = ShortVec(_mm512_maddubs_epi16(__m512i(small), __m512i(signed_bytes)));
 #elif defined(__AVX2__)
-  const __m256i pairs = _mm256_maddubs_epi16(__m256i(small), __m256i(signed_bytes));
-  return sums + IntVec(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+  const ShortVec pairs = ShortVec(_mm256_maddubs_epi16(__m256i(small), __m256i(signed_bytes)));
 #else
   const ShortVec a = ShortVec(small), b = ShortVec(signed_bytes);
-  const IntVec pairs = IntVec((a & 255) * (((b & 255) ^ 128) - 128) + (a >> 8) * (b >> 8));
-  return sums + (((pairs & 65535) ^ 32768) - 32768) + (pairs >> 16);
+  const ShortVec pairs = (a & 255) * (((b & 255) ^ 128) - 128) + (a >> 8) * (b >> 8);
 #endif
+  return IntVec(in_register(ShortVec(sums) + pairs));
+#endif
+}
+
+// By shifts, since a multiplication by ones would keep a register from the sums.
+UWK_INLINE IntVec joined_halves(IntVec sums) {
+  return (IntVec(BitVec(sums) << 16) >> 16) + (sums >> 16);
 }
 
 // e^x for x <= 0, to about one unit in the last place. NaN stays NaN.

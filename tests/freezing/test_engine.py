@@ -92,6 +92,47 @@ def test_nothing_overflows(precision, sign):
     assert sums.unique().tolist() == [sign * LARGEST[precision] * 1024 * 9]
 
 
+@pytest.mark.parametrize("precision", LARGEST)
+@pytest.mark.parametrize("sign", [-1, 1])
+@pytest.mark.parametrize("most", [4, 7, 127])
+def test_no_product_of_bytes_overflows(precision, sign, most):
+    """Most CPUs sum these in 16 bits, for as long as the weights and the levels allow."""
+    conv = tnn.Conv2d(100 if most == 127 else 1000, 21, 3, bias=False)
+    conv.weight.fill_(sign * LARGEST[precision])
+    model, x = Rounded(conv, most), torch.full((1, conv.in_channels, 3, 20), 200.0)
+    frozen = freeze(model, x, precision)
+    assert layers(frozen)[0].source == "levels"
+    assert frozen(x).unique().tolist() == [sign * LARGEST[precision] * most * conv.in_channels * 9]
+
+
+class Rounded(tnn.Module):
+    def __init__(self, conv, most):
+        super().__init__()
+        self.conv, self.most = conv, most
+
+    def forward(self, x):
+        return self.conv(x.clamp(0, self.most).round())
+
+
+class Attention(tnn.Module):
+    """Its heads are views of one layer's maps, and a neuron reads their products."""
+
+    def __init__(self):
+        super().__init__()
+        self.fire, self.qkv = nn.IF(), with_integers(nn.SpikeConv2d(16, 3 * 64, 1), "int5")
+
+    def forward(self, x):
+        spikes = self.fire(self.qkv(self.fire(x)))
+        q, k, v = spikes.flatten(3).unflatten(2, (3, 4, 16)).unbind(2)
+        return self.fire(v @ k.transpose(-1, -2) @ q / 256)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 16, 20, 20), (1, 1, 16, 19, 21), (2, 1, 16, 3, 2)])
+def test_attention(shape):
+    model, x = Attention(), eighths(*shape)
+    assert_equal(freeze(model, eighths(2, 2, 16, 4, 4))(x), by_reference(model, x))
+
+
 class Levels(tnn.Module):
     """Integer spikes in units of `unit`, then a layer with a shortcut, and perhaps a neuron."""
 

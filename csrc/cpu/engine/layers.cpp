@@ -70,6 +70,9 @@ Maps Plan::fire(const Layer& layer, const Maps& x, const std::optional<Maps>& sh
 
 Maps Plan::fire_floats(const RuleValues& rule, const Maps& x) {
   expect(!x.is_packed, "currents to fire");
+  const Neuron cell(rule);
+  if (x.steps == 1 && cell.is_common_integer() && cell.rest == 0 && !cell.normalize)
+    return rounded(x, cell.levels);  // which whoever reads it can do on the way
   Maps result = x;
   const i64 from = whole(x), to = allocate(result), length = x.pixels() / x.steps * x.channels;
   steps_.push_back([=, steps = x.steps](const Memory& memory) {
@@ -137,7 +140,8 @@ Maps Plan::convolve_digit_by_digit(const Layer& layer, const std::vector<Maps>& 
     parallel_for(total.pixels(), kGrain / out.channels, [&](i64 begin, i64 end) {
       for (i64 p = begin; p < end; ++p)
         for (i64 c = 0; c < out.channels; c += kLanes)
-          out.step_of(p).put(p, c, load(values + p * out.channels + c, out.channels - c));
+          out.put(p, 1, c,
+                  [=](i64) { return load(values + p * out.channels + c, out.channels - c); });
     });
   });
   return total;

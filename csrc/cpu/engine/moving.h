@@ -47,8 +47,8 @@ inline void round_to_bytes(const float* from, i64 pitch, i64 channels, float mos
                            i64 end, std::uint8_t* to, i64 to_pitch) {
   for (i64 p = begin; p < end; ++p)
     for (i64 c = 0; c < channels; c += kLanes)
-      store_low_bytes(to + p * to_pitch + c,
-                      whole_numbers(load(from + p * pitch + c, channels - c), most), channels - c);
+      store_as_bytes(to + p * to_pitch + c,
+                     whole_numbers(load(from + p * pitch + c, channels - c), most), channels - c);
 }
 
 inline void copy_bytes(const std::uint8_t* from, i64 pitch, i64 channels, i64 begin, i64 end,

@@ -34,6 +34,11 @@ Maps Plan::rounded(Maps x, i64 most) {
   return x;
 }
 
+Maps Plan::unrounded(Maps x, i64 most) {
+  for (Maps::Piece& piece : x.pieces) piece.most = piece.most < most ? piece.most : 0;
+  return x;
+}
+
 void Plan::keep_until_next_step(const std::vector<i64>& buffers) {
   for (const i64 buffer : buffers)
     if (buffer >= 0)
@@ -191,7 +196,7 @@ Maps Plan::upsample(const Maps& x, i64 factor) {
 std::vector<Maps> Plan::digits(const Maps& x, i64 most) {
   expect(!x.is_packed && 0 < most && most < 1 << kMostDigits, "floats, and up to three digits");
   std::vector<Maps> digits(std::bit_width(std::uint64_t(most)), maps_of(x.shape(), true));
-  const i64 from = whole(x);
+  const i64 from = whole(unrounded(x, most));
   std::array<i64, kMostDigits> to{-1, -1, -1};
   for (std::size_t place = 0; place < digits.size(); ++place) to[place] = allocate(digits[place]);
   steps_.push_back([=, steps = x.steps, pixels = x.pixels() / x.steps,

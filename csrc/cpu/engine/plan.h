@@ -117,6 +117,7 @@ class Plan {
     i64 buffer, first_word, pixel_words;
   };
   static Maps rounded(Maps x, i64 most);
+  static Maps unrounded(Maps x, i64 most);  // for a reader that rounds up to `most` itself
   Bytes bytes_of(const Maps& levels);
   // The buffer in which the step that makes a piece can leave its levels; or -1.
   i64 rounded_copy(const Maps::Piece& piece, i64 pixels);

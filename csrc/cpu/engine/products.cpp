@@ -71,7 +71,8 @@ Maps Plan::multiply(const Layer& layer, const Maps& x, i64 most,
                           : g.groups == 1 && layer.weights->are_integers(),
          "a plain depthwise filter, or integer weights of one group");
   const Weights::Arranged* const weights = &layer.weights->for_levels();
-  const Bytes from = g.is_depthwise() ? Bytes{whole(x), 0, x.channels} : bytes_of(rounded(x, most));
+  const Bytes from = g.is_depthwise() ? Bytes{whole(unrounded(x, most)), 0, x.channels}
+                                      : bytes_of(rounded(x, most));
   const i64 added = shortcut_buffer(shortcut, currents);
   keep_until_next_step({from.buffer, added});
   const i64 to = allocate(currents);
@@ -84,7 +85,7 @@ Maps Plan::multiply(const Layer& layer, const Maps& x, i64 most,
     if (g.is_depthwise())
       dense::depthwise_conv(rows, weights->floats, g.pad_h, most, out);
     else
-      dense::byte_conv(rows, weights->floats, weights->shape, out);
+      dense::byte_conv(rows, weights->floats, weights->shape, most * weights->largest, out);
   });
   if (!layer.rule) return currents;
   return fire({nullptr, {}, {}, layer.rule, layer.thresholds}, currents, {}, x.steps);

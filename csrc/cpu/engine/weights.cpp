@@ -73,12 +73,14 @@ const Weights::Arranged& Weights::for_levels() {
     }
     const i64 bands = ceil_div(shape.out_channels, 16), fours = ceil_div(shape.in_channels, 4);
     auto* const to = levels_.allocate<std::int8_t>(shape.taps() * bands * fours * 64);
+    float largest = 0;
     for_each([&](i64 output, i64 input, i64 tap, float weight) {
       const i64 row = (tap * bands + output / 16) * fours + input / 4;
       to[row * 64 + output % 16 * 4 + input % 4] = std::int8_t(weight);
+      largest = std::max(largest, std::abs(weight));
     });
     const Held words(reinterpret_cast<const float*>(to), {shape.taps(), bands, fours, 16});
-    levels_.arranged = {values_of(shape), words, {}};
+    levels_.arranged = {values_of(shape), words, {}, i64(largest)};
   });
   return levels_.arranged;
 }

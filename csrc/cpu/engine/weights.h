@@ -18,6 +18,7 @@ class Weights {
     conv::GeometryValues shape;  // as the kernel is to see it
     Held<const float> floats;    // either these, or
     Held<const std::int8_t> integers;
+    i64 largest = 0;  // of the magnitudes, where `byte_conv` is to read them
   };
 
   // One of `floats` and `integers` is given: contiguous, [out, in / groups, kh, kw], and borrowed.

@@ -79,18 +79,7 @@ constexpr bool kIsAvailable = false;  // SSE2 cannot shuffle bytes
 #endif
 using Cell = std::uint8_t;
 
-UWK_INLINE void store_cells(Cell* to, IntVec bits) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  const __m256i low = __m256i(bits & 15);
-  const __m128i shorts =
-      _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
-  _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(shorts, shorts));
-#else
-  using Cells = Cell __attribute__((vector_size(kLanes)));
-  const Cells cells = __builtin_convertvector(bits & 15, Cells);
-  std::memcpy(to, &cells, sizeof cells);
-#endif
-}
+UWK_INLINE void store_cells(Cell* to, IntVec bits) { store_as_bytes(to, bits & 15, kLanes); }
 
 UWK_INLINE Bytes load_table(const void* from) {
 #if defined(__AVX512F__)

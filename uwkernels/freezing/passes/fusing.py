@@ -15,6 +15,7 @@ from uwkernels.freezing.passes import parts
 from uwkernels.freezing.passes.counts import Counts, counts_of, digits_of, source_for
 from uwkernels.freezing.passes.maps import Maps
 from uwkernels.freezing.passes.pointwise import firing, pointwise, selecting, stacking
+from uwkernels.freezing.passes.ranges import scaling_of
 from uwkernels.freezing.passes.rows import Rows
 from uwkernels.freezing.passes.spike_maps import on_spike_maps
 from uwkernels.freezing.program.layer import Layer, Neuron, Slot, Source
@@ -278,7 +279,14 @@ class _Fuser:
             for axis in range(1, x.ndim)
             if self._is_convolved(spikes, Rows.of(x, x.ndim, axis))
         )
-        return next(wanted, 2 if x.ndim == 5 else None)
+        return next(wanted, 2 if x.ndim == 5 and not self._holds_heads(x) else None)
+
+    def _holds_heads(self, x: Value) -> bool:
+        """Attention's results have five dimensions as maps do, but the third is not channels."""
+        maker = self.maps.ranges.maker(x)
+        if maker is not None and (scaling := scaling_of(maker)) is not None:
+            return self._holds_heads(scaling[0])
+        return maker is not None and maker.name in ("matmul", "einsum")
 
     def _is_convolved(self, x: Value, rows: Rows) -> bool:
         for step in (step for step in self.maps.readers[x] if step.argument(0, "input") is x):

@@ -61,6 +61,7 @@ class Neuron:
         thresholds = self.threshold if isinstance(self.threshold, Tensor) else None
         numbers = {name: x for name, x in vars(self).items() if name in Rule._fields}
         numbers |= {} if thresholds is None else {"threshold": 0.0}
+        numbers["detach_reset"] = 1.0  # it shapes only gradients, and the kernels are quicker so
         return Constants(
             Rule(**{name: float(x) for name, x in numbers.items()}), thresholds, self.leaks
         )

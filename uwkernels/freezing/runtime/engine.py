@@ -15,6 +15,7 @@ from uwkernels.freezing.runtime.native_layers import NativeLayers, is_encoder
 from uwkernels.freezing.runtime.planning import Output, Planner, can_plan
 from uwkernels.ops import PackedSpikes
 from uwkernels.ops.layout import distinct_steps
+from uwkernels.ops.transposing import made_contiguous
 
 MOST_PLANS = 16  # sizes that a run remembers
 
@@ -95,7 +96,7 @@ def _channels_last(x: Any) -> Any:
     if isinstance(x, PackedSpikes):
         return x if x.words.is_contiguous() else PackedSpikes(x.words.contiguous(), x.channels)
     if isinstance(x, Tensor) and x.ndim >= 4:
-        return x.movedim(-3, -1).contiguous().movedim(-1, -3)
+        return made_contiguous(x.movedim(-3, -1)).movedim(-1, -3)
     return x
 
 

@@ -15,6 +15,7 @@ from uwkernels.freezing.program.trees import leaves, map_leaves, outline
 from uwkernels.freezing.runtime.engine import NativeRun, with_native_runs
 from uwkernels.freezing.runtime.instructions import Instruction, as_list, as_tuple, execute
 from uwkernels.freezing.runtime.layer import PreparedLayer
+from uwkernels.freezing.runtime.matmul import matmul
 from uwkernels.freezing.runtime.operations import IN_PYTHON, OPERATIONS, Unmet
 from uwkernels.freezing.runtime.streaming import StreamState
 from uwkernels.ops import PackedSpikes
@@ -84,6 +85,8 @@ class Runner:
         if step.op == "layer":
             function: Any = PreparedLayer(args[0], self._dtype, self._arranged)
             args = args[1:]
+        elif step.name == "matmul" and len(args) == 2 and not kwargs:
+            function = matmul
         elif step.op in IN_PYTHON:
             function, args = args[0], args[1:]
         else:
