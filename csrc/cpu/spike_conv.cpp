@@ -78,15 +78,14 @@ void convolve_and_fire(Digits x, In floats, View<const std::int8_t> integers,
   std::fill_n(out.data, out.numel(), 0);
   const auto finish = [&](const Block block) {
     const Firing firing{Neuron(rule), thresholds, carried};
-    // Twice over, so that the usual case tests nothing for each vector.
-    const auto steps = [&](auto is_plain) __attribute__((always_inline)) {
+    // Compiled for each case, so that the usual ones test less for each vector.
+    const auto steps = [&](const Neuron cell, auto is_plain) __attribute__((always_inline)) {
       for (i64 t = 0; t < conv.steps(); ++t) {
         auto* to = reinterpret_cast<std::uint8_t*>(out.at(t)) + block.first_pixel * pixel_bytes +
                    block.first_channel / 8;
         const bool is_kept = !is_plain && carried && t == conv.steps() - 1;
         // The first step's sums are done with by then, so their place keeps the potentials.
-        epilogue.currents(block, t, [=](i64 p, i64 c, i64 lanes, Vec current) {
-          const Neuron& cell = firing.cell;
+        epilogue.currents(block, t, [=](i64 p, i64 c, i64 lanes, Vec current) UWK_INLINE_LAMBDA {
           const i64 pixel = block.first_pixel + p, channel = block.first_channel + c;
           const Vec level = is_plain ? splat(cell.threshold) : firing.level(channel, lanes);
           float* place = block.at(0, p) + c;
@@ -100,7 +99,12 @@ void convolve_and_fire(Digits x, In floats, View<const std::int8_t> integers,
         });
       }
     };
-    thresholds || carried ? steps(std::false_type()) : steps(std::true_type());
+    if (thresholds || carried)
+      steps(firing.cell, std::false_type());
+    else if (firing.cell.is_common_leaky())
+      steps(firing.cell.as_common_leaky(), std::true_type());
+    else
+      steps(firing.cell, std::true_type());
   };
   conv.run(std::cref(finish));
 }
