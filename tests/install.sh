@@ -33,7 +33,7 @@ check_kernels() {
 
 check_detectors() {
   venv/bin/uwdetect demo
-  for model in suyolo-uodd wavedet-uodd wavedet-duo; do
+  for model in suyolo-uodd suyolo-duo wavedet-uodd wavedet-duo; do
     venv/bin/uwdetect predict runs/demo/scenes/images/test --model $model
   done
 }
