@@ -7,7 +7,7 @@ from uwdetect import Detector
 from uwdetect.running.finding import WEIGHTS
 
 
-@pytest.mark.parametrize("name", ["suyolo-uodd", "wavedet-uodd", "wavedet-duo"])
+@pytest.mark.parametrize("name", ["suyolo-uodd", "suyolo-duo", "wavedet-uodd", "wavedet-duo"])
 def test_it_is_small_and_finds_an_urchin(name):
     assert (WEIGHTS / f"{name}.safetensors").stat().st_size <= 6_000_000
     detector = Detector.load(name)
@@ -37,3 +37,4 @@ def test_suyolo_keeps_its_accuracy_in_integers_too(shared):
     assert exact >= 0.35
     assert map50(shared, "suyolo-uodd", "int8") >= exact - 0.005
     assert map50(shared, "suyolo-uodd", "int5") >= exact - 0.01
+    assert map50(shared, "suyolo-duo", "int5") >= 0.65
