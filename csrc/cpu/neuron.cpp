@@ -79,8 +79,9 @@ void fire(In x, In v, In scale, In shift, In shortcut, RuleValues rule, In thres
               Word word = 0;
               drive.step(run, cell, t, now, [&](int i, Vec charged, Vec level) {
                 const unsigned bit = i * kLanes;
-                const Word fired = cell.is_ordinary() ? bits_at_least(charged, level)
-                                            : bits_at_least(cell.spike(charged, level), splat(1));
+                const Word fired = cell.is_ordinary()
+                                       ? bits_at_least(charged, level)
+                                       : bits_at_least(cell.spike(charged, level), splat(1));
                 word = (bit % 32 ? word : 0) | fired << bit % 32;
                 out[bit / 32] = word;
               });
